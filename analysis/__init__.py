@@ -1,0 +1,1 @@
+"""Session logs in, report out: a Polars pipeline."""

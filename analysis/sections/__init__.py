@@ -1,0 +1,1 @@
+"""The parts of the report, as numbers. Nothing here rounds or draws."""

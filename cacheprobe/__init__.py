@@ -1,0 +1,1 @@
+"""Where the prompt cache broke, what it cost, and which fix pays."""

@@ -1,0 +1,1 @@
+"""Fingerprints of the prompt prefix, written beside each request."""

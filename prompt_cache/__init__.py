@@ -1,0 +1,1 @@
+"""A prefix-matching cache for LLM calls."""
