@@ -1,0 +1,220 @@
+"""Standing in front of an engine: when a call is skipped, shared, stored or remembered."""
+
+import asyncio
+import threading
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    Awaitable,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+)
+from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any, TypeVar
+
+from cachetools import TTLCache
+
+from cacheprobe.prompt_cache import values
+from cacheprobe.prompt_cache.changes import Watch
+from cacheprobe.prompt_cache.entry import Hit, Slot
+from cacheprobe.prompt_cache.errors import log
+from cacheprobe.prompt_cache.metrics import Meter
+from cacheprobe.prompt_cache.singleflight import Singleflight
+from cacheprobe.prompt_cache.tiers import Tiers
+
+T = TypeVar("T")
+Engine = Callable[[Hit | None], T]
+AsyncStream = AsyncIterable[T] | Awaitable[AsyncIterable[T]]
+
+MAX_REMEMBERED_FAILURES = 1000
+
+# The traceback is kept apart, or it would grow each time that the error is raised again.
+_Failure = tuple[Exception, TracebackType | None]
+
+
+@dataclass
+class _Attempt:
+    """One lookup, and the call that followed it if one was needed."""
+
+    slot: Slot
+    watch: Watch
+    hit: Hit | None = None
+    reply: Any = None
+    stored: bytes | None = None
+    failure: _Failure | None = None
+
+    @property
+    def settled(self) -> bool:
+        """Whether it holds an outcome that any number of callers can be given."""
+        return self.stored is not None or self.failure is not None
+
+    def result(self, *, copy: bool = False) -> Any:
+        if self.failure:
+            error, traceback = self.failure
+            raise error.with_traceback(traceback)
+        return values.load(self.stored) if copy and self.stored else self.reply
+
+
+class Calls:
+    def __init__(self, tiers: Tiers, meter: Meter, failure_ttl: float, blocking: bool) -> None:
+        self._tiers = tiers
+        self._meter = meter
+        self._blocking = blocking
+        self._flights: Singleflight[_Attempt] = Singleflight()
+        self._lock = threading.Lock()
+        # In this process only: one user's bad API key must not fail the team's calls.
+        self._failures: TTLCache[str, _Failure] = TTLCache(
+            MAX_REMEMBERED_FAILURES, failure_ttl, tiers.clock
+        )
+
+    def run(self, slot: Slot, call: Engine[Any]) -> Any:
+        mine = self._begin(slot)
+
+        def work() -> _Attempt:
+            self._look_up(mine)
+            if self._needs_call(mine):
+                with suppress(Exception), self._remembering_failure(mine):
+                    mine.reply = call(mine.hit)
+                if not mine.failure:
+                    self._store(mine, _dump(mine.reply))
+            return mine
+
+        # The lookup is part of the flight, or a caller could miss just as the last flight ends.
+        flown = self._flights.run(slot.digest, work)
+        if flown is mine:
+            return mine.result()
+        return self._share(flown) if flown.settled else work().result()
+
+    async def arun(self, slot: Slot, call: Engine[Awaitable[Any]]) -> Any:
+        mine = self._begin(slot)
+
+        async def work() -> _Attempt:
+            await self._off_loop(lambda: self._look_up(mine))
+            if self._needs_call(mine):
+                with suppress(Exception), self._remembering_failure(mine):
+                    mine.reply = await call(mine.hit)
+                if not mine.failure:
+                    await self._off_loop(lambda: self._store(mine, _dump(mine.reply)))
+            return mine
+
+        flown = await self._flights.arun(slot.digest, work)
+        if flown is mine:
+            return mine.result()
+        return self._share(flown) if flown.settled else (await work()).result()
+
+    def stream(self, slot: Slot, call: Engine[Iterable[T]]) -> Generator[T, None, None]:
+        attempt = self._begin(slot)
+        self._look_up(attempt)
+        if not self._needs_call(attempt):
+            yield from attempt.result()
+            return
+        tape = _Tape()
+        with self._remembering_failure(attempt), ExitStack() as cleanup:
+            chunks = call(attempt.hit)
+            if close := getattr(chunks, "close", None):
+                cleanup.callback(close)
+            for chunk in chunks:
+                yield tape.record(chunk)
+        self._store(attempt, tape.finish())
+
+    async def astream(self, slot: Slot, call: Engine[AsyncStream[T]]) -> AsyncGenerator[T, None]:
+        attempt = self._begin(slot)
+        await self._off_loop(lambda: self._look_up(attempt))
+        if not self._needs_call(attempt):
+            for chunk in attempt.result():
+                yield chunk
+            return
+        tape = _Tape()
+        with self._remembering_failure(attempt):
+            opened = call(attempt.hit)
+            chunks = await opened if isinstance(opened, Awaitable) else opened
+            async with AsyncExitStack() as cleanup:
+                if close := getattr(chunks, "aclose", None) or getattr(chunks, "close", None):
+                    cleanup.push_async_callback(close)
+                async for chunk in chunks:
+                    yield tape.record(chunk)
+        await self._off_loop(lambda: self._store(attempt, tape.finish()))
+
+    def forget(self, digest: str | None = None) -> None:
+        """Let go of the failures and running calls of one request, or of all."""
+        self._flights.forget(digest)
+        with self._lock:
+            if digest is None:
+                self._failures.clear()
+            else:
+                self._failures.pop(digest, None)
+
+    def _begin(self, slot: Slot) -> _Attempt:
+        return _Attempt(slot, self._tiers.changes.watch())
+
+    def _look_up(self, attempt: _Attempt) -> None:
+        if found := self._tiers.find(attempt.slot.digests, attempt.watch):
+            attempt.hit, stored = found
+            if attempt.hit.full:  # A prefix hit answers an earlier question.
+                attempt.reply, attempt.stored = attempt.hit.value, stored
+                return
+        with self._lock:
+            attempt.failure = self._failures.get(attempt.slot.digest)
+
+    def _needs_call(self, attempt: _Attempt) -> bool:
+        self._meter.count(attempt.hit, len(attempt.slot.digests), saved=attempt.settled)
+        return not attempt.settled
+
+    def _share(self, flown: _Attempt) -> Any:
+        self._meter.count(flown.hit, len(flown.slot.digests), saved=True)
+        return flown.result(copy=True)
+
+    def _store(self, attempt: _Attempt, stored: bytes | None) -> None:
+        attempt.stored = stored
+        if stored is not None:
+            entry = attempt.slot.entry(stored, self._tiers.clock())
+            self._tiers.put_unless_outdated(entry, attempt.watch)
+
+    @contextmanager
+    def _remembering_failure(self, attempt: _Attempt) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            attempt.failure = error, error.__traceback__
+            slot = attempt.slot
+            with self._lock:
+                if self._failures.ttl and not attempt.watch.outdates(slot.digest, slot.tags):
+                    self._failures[slot.digest] = attempt.failure
+            raise
+
+    async def _off_loop(self, step: Callable[[], None]) -> None:
+        if self._blocking:
+            await asyncio.to_thread(step)
+        else:
+            step()
+
+
+class _Tape:
+    """Serialises each chunk before the consumer sees it, and so before it can be changed."""
+
+    def __init__(self) -> None:
+        self._chunks: list[bytes] | None = []
+
+    def record(self, chunk: T) -> T:
+        if self._chunks is not None:
+            if stored := _dump(chunk):
+                self._chunks.append(stored)
+            else:
+                self._chunks = None
+        return chunk
+
+    def finish(self) -> bytes | None:
+        return None if self._chunks is None else b"[%b]" % b",".join(self._chunks)
+
+
+def _dump(reply: object) -> bytes | None:
+    """The reply is paid for, so one that can't be stored is still returned."""
+    try:
+        return values.dump(reply)
+    except TypeError as error:
+        log.warning("the reply was not cached: %s", error)
+        return None

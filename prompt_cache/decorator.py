@@ -1,0 +1,88 @@
+"""Turning a function's arguments into a request."""
+
+import functools
+import hashlib
+import inspect
+import secrets
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import aclosing, suppress
+from typing import Any
+
+from cacheprobe.prompt_cache.calls import Calls, Engine
+from cacheprobe.prompt_cache.entry import Hit, Slot
+from cacheprobe.prompt_cache.keys import Messages, Request
+
+Function = Callable[..., Any]
+
+HIT_PARAMETER = "prefix_hit"
+
+
+def lasting_name(function: Function) -> str | None:
+    """Name a function the same way in every process, if its name and source say what it does.
+
+    They don't for a closure, a lambda or a bound method: two can differ only in what they hold.
+    """
+    inner = inspect.unwrap(function, stop=inspect.ismethod)
+    if inspect.isfunction(inner) and "<" not in inner.__qualname__:
+        with suppress(OSError):
+            source = hashlib.sha256(inspect.getsource(inner).encode()).hexdigest()
+            return f"{inner.__module__}.{inner.__qualname__} {source}"
+    return None
+
+
+def wrap(
+    function: Function,
+    calls: Calls,
+    slot_for: Callable[[Messages, Request, str], Slot],
+    name: str | None,
+    ignore: Iterable[str],
+) -> Function:
+    signature = inspect.signature(function)
+    parameters = signature.parameters
+    extras = next((p.name for p in parameters.values() if p.kind is p.VAR_KEYWORD), None)
+    ignored = {ignore} if isinstance(ignore, str) else set(ignore)
+    if extras is None and (unknown := ({"messages"} | ignored) - set(parameters)):
+        raise TypeError(f"a cached function needs a parameter named {min(unknown)!r}")
+    name = name or secrets.token_hex(16)
+
+    def prepare(kind: str, args: Any, kwargs: Any) -> tuple[Slot, Engine[Any]]:
+        placeholder = {HIT_PARAMETER: None} if HIT_PARAMETER in parameters else {}
+        bound = signature.bind(*args, **kwargs, **placeholder)
+        bound.apply_defaults()
+        request = dict(bound.arguments)
+        if extras and request[extras].keys().isdisjoint(request):
+            request |= request.pop(extras)
+        if "messages" not in request:
+            raise TypeError("a cached function needs an argument named 'messages'")
+        messages = request.pop("messages")
+        for argument in (*ignored, *placeholder):
+            request.pop(argument, None)
+
+        def call(hit: Hit | None) -> Any:
+            return function(*args, **kwargs, **dict.fromkeys(placeholder, hit))
+
+        return slot_for(messages, request, f"{kind} {name}"), call
+
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        return calls.run(*prepare("reply", args, kwargs))
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        return await calls.arun(*prepare("reply", args, kwargs))
+
+    def generator(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        yield from calls.stream(*prepare("stream", args, kwargs))
+
+    async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        async with aclosing(calls.astream(*prepare("stream", args, kwargs))) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    # The SDKs put a plain wrapper around their async methods.
+    layers = function, inspect.unwrap(function)
+    kinds: list[tuple[Callable[[Any], bool], Function]] = [
+        (inspect.iscoroutinefunction, coroutine),
+        (inspect.isasyncgenfunction, async_generator),
+        (inspect.isgeneratorfunction, generator),
+    ]
+    wrapper = next((kind for layer in layers for fits, kind in kinds if fits(layer)), plain)
+    return functools.wraps(function)(wrapper)

@@ -1,0 +1,100 @@
+"""Concurrent work with one key runs once, and every caller gets its result or its error."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Task(Generic[T]):
+    task: asyncio.Task[T]
+    waiters: int = 0
+
+
+class Singleflight(Generic[T]):
+    """Threads share with threads, and tasks with tasks of their loop: a mix could deadlock."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._flights: dict[str, dict[object, Any]] = {}
+
+    def run(self, key: str, work: Callable[[], T]) -> T:
+        group = os.getpid()  # A forked child has its parent's flights, but not their threads.
+        while True:
+            mine: tuple[int, Future[T]] = threading.get_ident(), Future()
+            leader, future = flight = self._join(key, group, lambda mine=mine: mine)
+            if flight is mine:
+                return self._lead(key, group, mine, work)
+            if leader == threading.get_ident():  # The work called itself.
+                return work()
+            error = future.exception()
+            # An interrupt was meant for the leader's thread alone, so another takes over.
+            if error is None or isinstance(error, Exception):
+                result: T = future.result()
+                return result
+
+    async def arun(self, key: str, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        loop = asyncio.get_running_loop()
+
+        async def fly() -> T:
+            await asyncio.sleep(0)  # An eager task factory would start the work under the lock.
+            try:
+                return await work()
+            finally:
+                self._leave(key, loop, flight)
+
+        flight: _Task[T] = self._join(key, loop, lambda: _Task(loop.create_task(fly())))
+        if flight.task is asyncio.current_task():  # The work called itself.
+            return await work()
+        flight.waiters += 1
+        try:
+            return await asyncio.shield(flight.task)
+        finally:
+            flight.waiters -= 1
+            if not flight.waiters:
+                self._leave(key, loop, flight)
+                flight.task.cancel()
+
+    def forget(self, key: str | None = None) -> None:
+        """Make later callers of one key, or of all, start anew. Those who wait keep waiting."""
+        with self._lock:
+            if key is None:
+                self._flights.clear()
+            else:
+                self._flights.pop(key, None)
+
+    def _lead(
+        self, key: str, group: int, flight: tuple[int, Future[T]], work: Callable[[], T]
+    ) -> T:
+        _, future = flight
+        try:
+            try:
+                result = work()
+            finally:
+                self._leave(key, group, flight)
+        except BaseException as error:
+            future.set_exception(error)
+            raise
+        future.set_result(result)
+        return result
+
+    def _join(self, key: str, group: object, start: Callable[..., object]) -> Any:
+        with self._lock:
+            groups = self._flights.setdefault(key, {})
+            if group not in groups:
+                groups[group] = start()
+            return groups[group]
+
+    def _leave(self, key: str, group: object, flight: object) -> None:
+        with self._lock:
+            groups = self._flights.get(key, {})
+            if groups.get(group) is flight:
+                del groups[group]
+                if not groups:
+                    del self._flights[key]

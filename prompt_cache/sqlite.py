@@ -1,0 +1,201 @@
+"""The disk tier: one SQLite file, shared by threads and processes."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from cacheprobe.prompt_cache import codec
+from cacheprobe.prompt_cache.entry import Entry, checked_seconds
+from cacheprobe.prompt_cache.errors import FormatError, StoreError
+from cacheprobe.prompt_cache.metrics import Tally
+from cacheprobe.prompt_cache.store import Bounds
+
+_APPLICATION_ID = int.from_bytes(b"cpPC")
+
+_SCHEMA = (
+    """CREATE TABLE entries (
+        key TEXT PRIMARY KEY, used INTEGER, expires_at REAL, tags TEXT, data BLOB)""",
+    "CREATE INDEX by_use ON entries (used)",
+    "CREATE INDEX by_expiry ON entries (expires_at)",
+    "CREATE TABLE totals AS SELECT 0 AS entries, 0 AS size",
+    """CREATE TRIGGER added AFTER INSERT ON entries BEGIN
+        UPDATE totals SET entries = entries + 1, size = size + length(new.data); END""",
+    """CREATE TRIGGER removed AFTER DELETE ON entries BEGIN
+        UPDATE totals SET entries = entries - 1, size = size - length(old.data); END""",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {codec.FORMAT_VERSION}",
+)
+
+# CROSS JOIN fixes the loop order, so the search stops at the first key that is present.
+_FIRST_PRESENT = """
+    SELECT entries.key, data, expires_at
+    FROM json_each(?) AS wanted CROSS JOIN entries ON entries.key = wanted.value LIMIT 1"""
+_NEXT_USE = "(SELECT coalesce(max(used), 0) + 1 FROM entries)"
+_DELETE = "DELETE FROM entries WHERE key = ?"
+
+
+class _Connection(sqlite3.Connection):
+    def __del__(self) -> None:
+        self.close()  # Its thread has ended.
+
+
+class SQLiteStore:
+    """An LRU cache in a file. `timeout` is how many seconds to wait for another writer."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        max_entries: int | None = None,
+        max_bytes: int | None = 2**30,
+        timeout: float = 5,
+    ) -> None:
+        self.tally = Tally()
+        self._path = Path(path).expanduser().resolve()
+        self._bounds = Bounds.checked(max_entries, max_bytes)
+        self._timeout = checked_seconds("timeout", timeout)
+        self._pid = os.getpid()
+        self._local = threading.local()
+        try:
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                self._path.touch(mode=0o600, exist_ok=False)
+            self._prepare()
+        except (OSError, sqlite3.OperationalError) as error:
+            raise StoreError(f"cannot open {self._path}: {error}") from None
+        except sqlite3.DatabaseError as error:
+            raise FormatError(f"{self._path}: {error}; it was left as it is") from None
+
+    def __repr__(self) -> str:
+        return f"SQLiteStore({str(self._path)!r})"
+
+    def find(self, keys: Sequence[str], now: float, skip: int = 0) -> Entry | None:
+        longest_first = _json(keys[skip:][::-1])
+        while row := self._db.execute(_FIRST_PRESENT, (longest_first,)).fetchone():
+            entry = codec.decode(*row)
+            with self._writing() as db:
+                if entry is None:
+                    db.execute(f"{_DELETE} AND data IS ?", row[:2])
+                    self.tally.add("corrupt_entries")
+                elif entry.expires_at <= now:
+                    self._sweep(db, now)
+                else:
+                    db.execute(f"UPDATE entries SET used = {_NEXT_USE} WHERE key = ?", row[:1])
+                    return entry
+        return None
+
+    def put(self, entry: Entry, now: float) -> None:
+        data = codec.encode(entry)
+        with self._writing() as db:
+            self._sweep(db, now)
+            db.execute(_DELETE, (entry.key,))
+            if self._bounds.admit(data, self):
+                db.execute(
+                    f"INSERT INTO entries VALUES (?, {_NEXT_USE}, ?, ?, ?)",
+                    (entry.key, entry.expires_at, _json(entry.tags), data),
+                )
+                self._evict(db)
+
+    def renew(self, entry: Entry, now: float) -> None:
+        with self._writing() as db:
+            db.execute(
+                "UPDATE entries SET expires_at = ? WHERE key = ? AND data = ?",
+                (entry.expires_at, entry.key, codec.encode(entry)),
+            )
+
+    def delete(self, key: str, family: str) -> None:
+        with self._writing() as db:
+            db.execute(_DELETE, (key,))
+
+    def purge(self, tag: str | None) -> set[str]:
+        with self._writing() as db:
+            rows = db.execute(
+                """DELETE FROM entries
+                WHERE :tag IS NULL OR :tag IN (SELECT value FROM json_each(tags)) RETURNING key""",
+                {"tag": tag},
+            )
+            return {key for (key,) in rows}
+
+    def entries(self, now: float) -> Iterator[Entry]:
+        live = "SELECT key, data, expires_at FROM entries WHERE expires_at > ? ORDER BY used"
+        for row in self._db.execute(live, (now,)).fetchall():
+            if entry := codec.decode(*row):
+                yield entry
+            else:
+                self.tally.add("corrupt_entries")
+
+    def close(self) -> None:
+        self._local = threading.local()
+
+    @property
+    def _db(self) -> sqlite3.Connection:
+        if self._pid != os.getpid():  # A connection must not be used across a fork.
+            self._pid = os.getpid()
+            self.close()
+        local = self._local
+        if not hasattr(local, "db"):
+            # With mode=rw, a deleted file is not made anew with default permissions.
+            db = _Connection(
+                f"{self._path.as_uri()}?mode=rw",
+                uri=True,
+                timeout=self._timeout,
+                isolation_level=None,
+                check_same_thread=False,
+            )
+            db.execute("PRAGMA synchronous = NORMAL")
+            local.db = db
+        connection: sqlite3.Connection = local.db
+        return connection
+
+    @contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        with self._db as db:
+            db.execute("BEGIN IMMEDIATE")
+            self._check_version(db)  # A newer release may have taken the file over since.
+            yield db
+
+    def _check_version(self, db: sqlite3.Connection) -> None:
+        codec.check_version(db.execute("PRAGMA user_version").fetchone()[0], self._path)
+
+    def _prepare(self) -> None:
+        with self._db as db:
+            db.execute("BEGIN IMMEDIATE")
+            (owner,) = db.execute("PRAGMA application_id").fetchone()
+            if not owner and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+                for statement in _SCHEMA:
+                    db.execute(statement)
+            elif owner != _APPLICATION_ID:
+                raise FormatError(f"{self._path} is not a prompt cache; it was left as it is")
+            self._check_version(db)
+        # SQLite does not wait for the lock that a change of journal mode needs.
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                db.execute("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    def _sweep(self, db: sqlite3.Connection, now: float) -> None:
+        swept = db.execute("DELETE FROM entries WHERE expires_at <= ?", (now,))
+        self.tally.add("expirations", swept.rowcount)
+
+    def _evict(self, db: sqlite3.Connection) -> None:
+        while db.execute(
+            """DELETE FROM entries WHERE used = (SELECT min(used) FROM entries)
+            AND (SELECT entries > ? OR size > ? FROM totals)""",
+            (self._bounds.entries, self._bounds.size),
+        ).rowcount:
+            self.tally.add("evictions")
+
+
+def _json(texts: Sequence[str]) -> str:
+    return msgspec.json.encode(texts).decode()
