@@ -1,7 +1,7 @@
 // cacheprobe's pi extension. It logs hashes of each request's prefix, and never its text.
 // prefix.py and tracker.py apply the same rules; tests/probe/vectors.py holds both to them.
 
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { existsSync, readdirSync, readFileSync, realpathSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join, resolve } from "node:path";
@@ -17,7 +17,7 @@ const MAX_NAMES_CHARS = 4000;
 
 // Hashes
 
-const sha256 = (data) => createHash("sha256").update(data).digest("hex");
+const sha256 = (data) => hash("sha256", data);
 
 function stableJson(value) {
   if (Array.isArray(value)) return `[${value.map(stableJson).join(",")}]`;
@@ -28,16 +28,35 @@ function stableJson(value) {
 
 const stableHash = (value) => sha256(stableJson(value)).slice(0, 16);
 
-// Unlike stableHash this sees key order, as a provider does in a schema or a tool's arguments.
-const digest = (value) => sha256(JSON.stringify(value, hashBytes)).slice(0, 8);
+/** Text that tells JSON values apart. Lengths stand in for escapes, which would double the time. */
+function flatten(value) {
+  if (typeof value === "string") return `${value.length}"${value}`;
+  if (value === null || typeof value !== "object") return `${value},`;
+  if (ArrayBuffer.isView(value)) return sha256(value); // Bedrock's images.
+  if (typeof value.toJSON === "function") return flatten(value.toJSON());
+  let text = "";
+  if (Array.isArray(value)) {
+    for (const item of value) text += flatten(item);
+    return `[${text}]`;
+  }
+  for (const key of Object.keys(value)) {
+    if (value[key] !== undefined) text += flatten(key) + flatten(value[key]);
+  }
+  return `{${text}}`;
+}
 
-const hashBytes = (_key, value) => (ArrayBuffer.isView(value) ? sha256(value) : value);
+// Unlike stableHash this sees key order, as a provider does in a schema or a tool's arguments.
+const digest = (value) => sha256(flatten(value)).slice(0, 8);
 
 // Where each API keeps the parts of a request
 
 const isInstruction = (message) => message?.role === "system" || message?.role === "developer";
 const isCachePoint = (block) => block?.cachePoint !== undefined;
-const blocksOf = (content) => [content ?? []].flat().filter((block) => !isCachePoint(block));
+
+function blocksOf(content) {
+  if (Array.isArray(content)) return content.filter((block) => !isCachePoint(block));
+  return content == null ? [] : [content];
+}
 
 const HIDES_HISTORY = ["previous_response_id", "conversation", "context_management"];
 

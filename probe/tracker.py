@@ -31,7 +31,8 @@ class Tracker:
 
     def __init__(self, earlier: list[Json]) -> None:
         self._previous = _recall(earlier)
-        self._start_reason = "resume" if earlier else "startup"
+        resumed = any(entry.get("type") == "message" for entry in earlier)
+        self._start_reason = "resume" if resumed else "startup"
         self._started = False
         self._failing = False
         self._seq = 0

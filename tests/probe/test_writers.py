@@ -1,0 +1,97 @@
+"""The extension and the recorder's tracker write the same entries."""
+
+import json
+
+import pytest
+
+from cacheprobe.probe.payload import locate
+from cacheprobe.probe.tracker import Tracker
+from tests.probe import node
+from tests.probe.vectors import ALL, CASES, history, say, tool
+
+
+def javascript(runs):
+    return node.run(
+        """
+        return input.map(({ payloads, between }) => {
+          const host = new Host().restart();
+          payloads.slice(0, -1).forEach((payload) => host.prompt(payload));
+          if (between === "restart") host.fire("session_shutdown");
+          if (between) host.restart();
+          return [host.prompt(payloads.at(-1)), host.entries];
+        });
+        """,
+        runs,
+    )
+
+
+def python(runs):
+    def play(payloads, between):
+        log = []
+
+        def write(entries):
+            for entry in entries:
+                log.append(
+                    json.loads(json.dumps(entry | {"id": len(log) + 1, "parentId": len(log)}))
+                )
+
+        tracker = Tracker([])
+        for payload in payloads[:-1]:
+            write([*tracker.request(locate(payload, payload["model"])), {"type": "message"}])
+        if between == "restart":
+            write(tracker.end())
+        if between:
+            tracker = Tracker(log)
+        known = len(log)
+        write(tracker.request(locate(payloads[-1], payloads[-1]["model"])))
+        return log[known:], log
+
+    return [play(**run) for run in runs]
+
+
+@pytest.fixture(params=[javascript, python], scope="module")
+def writer(request):
+    return request.param
+
+
+def verdict(entries):
+    """Return the changes that one request's entries report, and the parts compared."""
+    fields = {"changes": [], "compared": ALL}
+    for entry in entries:
+        fields |= entry["data"] if entry["customType"] == "cacheprobe" else {}
+    return fields["changes"], fields["compared"]
+
+
+@pytest.fixture(params=[None, "restart"], scope="module")
+def verdicts(request, writer):
+    runs = [{"payloads": [c.before, c.after], "between": request.param} for c in CASES.values()]
+    return {name: verdict(last) for name, (last, _) in zip(CASES, writer(runs), strict=True)}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_vector(verdicts, name):
+    assert verdicts[name] == (CASES[name].changes, CASES[name].compared)
+
+
+def test_a_steady_request_writes_nothing(writer):
+    case = CASES["moving marker"]
+    ((last, _),) = writer([{"payloads": [case.before, case.after], "between": None}])
+    assert last == []
+
+
+def test_after_a_crash_only_what_the_log_still_shows_is_compared(writer):
+    case = CASES["changed tool"]
+    ((last, _),) = writer([{"payloads": [case.before, case.after, case.after], "between": "crash"}])
+    assert verdict(last) == ([], ["system", "params"])
+
+
+def test_markers_stay_small_and_then_place_a_change_roughly(writer):
+    messages = [say("user", str(index)) for index in range(4000)]
+    tools = [tool(f"server_tool_{index}") for index in range(500)]
+    before = history(*messages, tools=tools)
+    after = history(*messages[:1234], say("user", "edited"), *messages[1235:], tools=tools[1:])
+    ((last, log),) = writer([{"payloads": [before, after], "between": "restart"}])
+
+    rough = [{"part": "tools", "kind": "changed"}, {"part": "messages", "within": [1230, 1239]}]
+    assert verdict(last) == (rough, ALL)
+    assert max(len(json.dumps(entry, separators=",:")) for entry in log) < 5000
