@@ -69,7 +69,10 @@ function locate(payload) {
   if (!Array.isArray(items) || payload.thread) return {};
 
   const field =
-    payload.system ?? payload.instructions ?? payload.system_instruction ?? config?.systemInstruction;
+    payload.system ??
+    payload.instructions ??
+    payload.system_instruction ??
+    config?.systemInstruction;
   let offset = 0;
   while (field == null && isInstruction(items[offset])) offset++;
   const head = items.slice(0, offset);
@@ -132,6 +135,8 @@ const OTHER_PARAMS = new Set([
   "verbosity", "web_search_options",
 ]);
 
+const AUTO = ["auto", '{"type":"auto"}'];
+
 /** The parameters that a provider's cache depends on, as [name, value] pairs. */
 function cacheParams(group) {
   return Object.keys(group).sort().flatMap((key) => {
@@ -140,7 +145,7 @@ function cacheParams(group) {
     if (value == null) return [];
     if (PARAM_GROUPS.has(name)) return cacheParams(value);
     if (THINKING_PARAMS.has(name)) return [["thinking", plain(value)]];
-    const isDefault = name === "tool_choice" && ["auto", '{"type":"auto"}'].includes(spelling(value));
+    const isDefault = name === "tool_choice" && AUTO.includes(spelling(value));
     return OTHER_PARAMS.has(name) && !isDefault ? [[name, plain(value)]] : [];
   });
 }
@@ -329,12 +334,13 @@ function inputHashes(options, tools) {
 
 /** Schema v2 fixes these two for the shapes that it knows; `request` supplies the others. */
 function sentHashes(payload, request) {
-  const instructions = Array.isArray(payload.messages) ? payload.messages.filter(isInstruction) : [];
+  const instructions = blocksOf(payload.messages).filter(isInstruction);
   const system =
     (Array.isArray(payload.system) && payload.system) ||
     (typeof payload.systemInstruction === "object" && payload.systemInstruction) ||
     [instructions, request.system].find((list) => list?.length);
-  const tools = Array.isArray(payload.tools) ? payload.tools : request.tools?.length && request.tools;
+  const found = request.tools?.length && request.tools;
+  const tools = Array.isArray(payload.tools) ? payload.tools : found;
   return {
     spFull: system ? stableHash(system) : "no-system",
     toolsSent: tools ? stableHash(tools) : "no-tools",
@@ -402,7 +408,8 @@ export default function cacheprobe(pi) {
   function writeV2(hashes, cwd) {
     const changed = Object.keys(hashes).filter((key) => hashes[key] !== v2State?.[key]);
     if (!v2State) {
-      pi.appendEntry(V2, { v: 2, seq, baseline: true, startReason, cwd, changed: ["*"], h: hashes });
+      const baseline = { baseline: true, startReason, cwd, changed: ["*"], h: hashes };
+      pi.appendEntry(V2, { v: 2, seq, ...baseline });
     } else if (changed.length) {
       const h = Object.fromEntries(changed.map((key) => [key, hashes[key]]));
       pi.appendEntry(V2, { v: 2, seq, changed, h });
@@ -457,7 +464,8 @@ export default function cacheprobe(pi) {
     if (!previous) {
       if (failing) return;
       const { messages, ...head } = after; // The history will have grown by the next restart.
-      emit("start", { watches: PARTS, last: isLoadedLast(ctx.cwd), compared, hashes: compact(head) });
+      const last = isLoadedLast(ctx.cwd);
+      emit("start", { watches: PARTS, last, compared, hashes: compact(head) });
     } else if (compared.length < PARTS.length) {
       emit("partial", { compared });
     }

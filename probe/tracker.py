@@ -36,7 +36,7 @@ class Tracker:
         self._started = False
         self._failing = False
         self._seq = 0
-        self._v2_state: dict[str, str] = {}
+        self._v2_state = _recall_v2(earlier)
         self._moved: set[str] = set()
 
     def request(self, request: Request, *, overlapped: bool = False) -> list[Json]:
@@ -74,10 +74,11 @@ class Tracker:
     def _v2(self, request: Request) -> list[Json]:
         self._seq += 1
         old = self._v2_state if self._started else {}
-        hashes = _NO_INPUTS | old
+        hashes = _NO_INPUTS | dict(_SENT.values()) | self._v2_state
         for part, (key, absent) in _SENT.items():
             value = getattr(request, part)
-            if key not in old or (part in self._moved and value is not None):
+            # A part that the request hides keeps its hash: it is not known to have changed.
+            if value is not None and (not old or part in self._moved):
                 hashes[key] = stable_hash(value) if value else absent
         self._v2_state, self._moved = hashes, set()
         moved = {key: value for key, value in hashes.items() if old.get(key) != value}
@@ -86,6 +87,15 @@ class Tracker:
         else:
             fields = {"changed": list(moved)}
         return [custom(_V2, {"v": 2, "seq": self._seq, **fields, "h": moved})] if moved else []
+
+
+def _recall_v2(entries: Iterable[Json]) -> dict[str, str]:
+    state: dict[str, str] = {}
+    for entry in entries:
+        match entry if entry.get("customType") == _V2 else None:
+            case {"data": {"h": dict(hashes)}}:
+                state |= hashes
+    return state
 
 
 def _recall(entries: Iterable[Json]) -> Fingerprint:

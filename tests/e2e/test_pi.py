@@ -237,6 +237,27 @@ def test_drift_is_still_placed_after_pi_was_killed(pi, provider):
     assert_true_causes(pi.sessions, provider, "prefix_change")
 
 
+def test_a_compaction_is_no_history_edit(pi):
+    pi.settings["compaction"] = {"keepRecentTokens": 1000}
+    with pi.run() as chat:
+        chat.say(A, B)
+        chat.command("compact")
+        chat.say(C, D)
+
+    assert logs.changes(pi.sessions) == [[{"part": "messages", "index": 0, "role": "user"}]]
+    found = logs.requests(pi.sessions)["cause"].to_list()
+    assert found == ["first_request", "none", "compaction", "none"]
+
+
+def test_a_terminated_pi_still_marks_the_end(pi):
+    with pi.run() as chat:
+        chat.say(A)
+        chat.process.terminate()
+        chat.process.wait()
+
+    assert [event["event"] for event in logs.events(pi.sessions)] == ["start", "end"]
+
+
 def test_a_new_session_starts_afresh(pi):
     with pi.run() as chat:
         chat.say(A)

@@ -272,6 +272,16 @@ def test_nothing_is_claimed_about_a_hidden_history(provider, recorder, folder):
     assert logs.requests(folder)["cause"].to_list() == ["first_request", "unexplained"]
 
 
+def test_a_hidden_system_prompt_does_not_drift_at_a_restart(provider, recorder, folder):
+    responses = endpoint("responses", provider.url, recorder.wrap)
+    first = responses.create(model="gpt-5", input=[say("developer", RULES), say("user", A)])
+    recorder.close()
+    responses.create(model="gpt-5", input=[say("user", B)], previous_response_id=first.id)
+
+    before, after = logs.v2_entries(folder)
+    assert (after["startReason"], after["h"]) == ("resume", before["h"])
+
+
 def test_a_session_goes_on_in_another_process(provider, folder):
     program = """if True:
         import json, sys, anthropic
