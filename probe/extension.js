@@ -302,7 +302,9 @@ function recall(entries) {
   let marker;
   for (const entry of entries) {
     const data = entry.type === "custom" && entry.customType === EVENTS ? entry.data : undefined;
-    if (["start", "end", "error"].includes(data?.event)) {
+    if (entry.customType === V2 && entry.data?.error) {
+      known = {};
+    } else if (["start", "end"].includes(data?.event)) {
       known = { ...data.hashes };
       marker = entry;
     } else if (data?.event === "change" && entry.parentId !== marker?.id) {
@@ -423,7 +425,6 @@ export default function cacheprobe(pi) {
     failing = true;
     try {
       pi.appendEntry(V2, { v: 2, seq, error });
-      emit("error", { error });
     } catch {
       // The log itself cannot be written, so there is nowhere to say so.
     }

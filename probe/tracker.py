@@ -65,8 +65,7 @@ class Tracker:
         repeated, self._failing = self._failing, True
         self._previous, self._started = {}, False
         text = f"{type(error).__name__} while inspecting a request"  # Its message may quote one.
-        entries = [custom(_V2, {"v": 2, "seq": self._seq, "error": text})]
-        return [] if repeated else [*entries, event("error", error=text)]
+        return [] if repeated else [custom(_V2, {"v": 2, "seq": self._seq, "error": text})]
 
     def end(self) -> list[Json]:
         return [event("end", hashes=compact(self._previous))] if self._started else []
@@ -103,11 +102,11 @@ def _recall(entries: Iterable[Json]) -> Fingerprint:
     known: Fingerprint = {}
     marker_id = None
     for entry in entries:
-        match entry if entry.get("customType") == _EVENTS else None:
+        match entry if entry.get("customType") in (_EVENTS, _V2) else None:
+            case {"data": {"error": _}}:
+                known = {}
             case {"data": {"event": "start" | "end", "hashes": dict(hashes)}}:
                 known, marker_id = dict(hashes), entry.get("id")
-            case {"data": {"event": "error"}}:
-                known = {}
             case {"data": {"changes": list(changes)}} if entry.get("parentId") != marker_id:
                 for change in changes:
                     known.pop(change["part"], None)

@@ -19,7 +19,7 @@ from cacheprobe.probe import Recorder
 from tests.e2e import logs
 from tests.e2e.logs import assert_true_causes
 from tests.e2e.pi import prose
-from tests.e2e.provider import Reply
+from tests.e2e.provider import Provider, Reply
 from tests.probe.vectors import MARK, say, text, tool, user
 
 RULES = prose("rules")
@@ -184,15 +184,15 @@ def test_an_openai_client_is_refused_with_the_line_to_write(provider, recorder):
         recorder.wrap(openai.OpenAI(api_key="unused", base_url=provider.url))
 
 
-def test_the_users_proxy_survives(provider, recorder, folder):
-    closed_port = "http://127.0.0.1:1"
-    http = anthropic.DefaultHttpxClient(proxy=provider.url)
-    claude = anthropic.Anthropic(api_key="unused", base_url=closed_port, http_client=http)
-    recorder.wrap(claude).messages.create(**arguments("messages", A))
-    http = recorder.wrap(openai.DefaultHttpxClient(proxy=provider.url))
-    gpt = openai.OpenAI(api_key="unused", base_url=f"{closed_port}/v1", http_client=http)
-    gpt.responses.create(**arguments("responses", A))
-    assert len(usages(folder)) == 2
+def test_the_users_proxy_survives(provider, recorder, folder, clock):
+    with Provider(clock) as proxy:
+        http = anthropic.DefaultHttpxClient(proxy=proxy.url)
+        claude = anthropic.Anthropic(api_key="unused", base_url=provider.url, http_client=http)
+        recorder.wrap(claude).messages.create(**arguments("messages", A))
+        http = recorder.wrap(openai.DefaultHttpxClient(proxy=proxy.url))
+        gpt = openai.OpenAI(api_key="unused", base_url=f"{provider.url}/v1", http_client=http)
+        gpt.responses.create(**arguments("responses", A))
+    assert (len(provider.bodies), len(proxy.bodies), len(usages(folder))) == (0, 2, 2)
 
 
 def test_threads_and_tasks_that_share_a_client_stay_apart(provider, recorder, claude, folder):
@@ -264,12 +264,13 @@ def test_chat_streams_without_usage_warn_once_and_are_counted(provider, recorder
 
 def test_nothing_is_claimed_about_a_hidden_history(provider, recorder, folder):
     responses = endpoint("responses", provider.url, recorder.wrap)
-    first = responses.create(**arguments("responses", A))
+    responses.create(**arguments("responses", A))
+    last = responses.create(**arguments("responses", A, B))
     provider.cache.evict()
-    responses.create(**arguments("responses", B), previous_response_id=first.id)
+    responses.create(**arguments("responses", C), previous_response_id=last.id)
 
     assert logs.changes(folder) == []
-    assert logs.requests(folder)["cause"].to_list() == ["first_request", "unexplained"]
+    assert logs.requests(folder)["cause"].to_list() == ["first_request", "none", "unexplained"]
 
 
 def test_a_hidden_system_prompt_does_not_drift_at_a_restart(provider, recorder, folder):
@@ -337,7 +338,8 @@ def test_a_request_that_cannot_be_inspected_is_still_billed(claude, folder):
     for output_config in ("not an object", "not an object", {}):
         claude.create(**arguments("messages", A), extra_body={"output_config": output_config})
 
-    assert [event["event"] for event in logs.events(folder)] == ["error", "start"]
+    assert ["error" in entry for entry in logs.v2_entries(folder)] == [True, False]
+    assert [event["event"] for event in logs.events(folder)] == ["start"]
     assert len(usages(folder)) == 3
 
 

@@ -6,12 +6,12 @@ const apiKey = `unused.${btoa(JSON.stringify(claims))}.unused`;
 
 const tool = (name, description) => ({ name, description, parameters: { type: "object" } });
 
-export async function payload(folder, api, edits) {
+export async function payload({ folder, baseUrl }, api, edits) {
   const { rules = "r", grep = "g", first = "a", more = false, reasoning = "low" } = edits;
   const { streamSimple } = await import(pathToFileURL(`${folder}/${api}.js`));
   const id = /anthropic|bedrock/.test(api) ? "claude-sonnet-4-5" : "gemini-2.5-pro";
   const model = {
-    id, name: id, api, provider: "mock", baseUrl: "http://127.0.0.1:1", reasoning: true,
+    id, name: id, api, provider: "mock", baseUrl, reasoning: true,
     input: ["text", "image"], cost: {}, contextWindow: 200000, maxTokens: 64000,
   };
   const image = { type: "image", mimeType: "image/png", data: "AAEC" };

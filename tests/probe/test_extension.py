@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from cacheprobe.probe.hashing import stable_hash
+from tests.e2e.clock import Clock
+from tests.e2e.provider import Provider
 from tests.needs import program
 from tests.probe import node
 from tests.probe.test_writers import verdict
@@ -27,8 +29,14 @@ APIS = {
 
 
 @pytest.fixture(scope="module")
-def on_every_api():
+def on_every_api(tmp_path_factory):
+    with Provider(Clock(tmp_path_factory.mktemp("apis") / "clock")) as provider:
+        return edit_on_every_api(provider.url)
+
+
+def edit_on_every_api(url):
     package = Path(program("pi")).resolve().parents[2]
+    folder = f"{package}/node_modules/@earendil-works/pi-ai/dist/api"
     return node.run(
         """
         const { payload } = await import("./pi_apis.mjs");
@@ -40,13 +48,13 @@ def on_every_api():
           results[api] = [];
           for (const edit of edits) {
             const host = new Host().restart();
-            host.prompt(await payload(input.folder, api, {}));
-            results[api].push(host.prompt(await payload(input.folder, api, edit)));
+            host.prompt(await payload(input, api, {}));
+            results[api].push(host.prompt(await payload(input, api, edit)));
           }
         }
         return results;
         """,
-        {"apis": list(APIS), "folder": f"{package}/node_modules/@earendil-works/pi-ai/dist/api"},
+        {"apis": list(APIS), "folder": folder, "baseUrl": url},
     )
 
 
@@ -135,10 +143,7 @@ def test_a_failure_is_logged_once_without_its_message_and_the_probe_recovers():
         """
     )
     error = "RangeError in before_provider_request"
-    assert [entry["data"] for entry in first] == [
-        {"v": 2, "seq": 2, "error": error},
-        {"v": 1, "event": "error", "error": error},
-    ]
+    assert [entry["data"] for entry in first] == [{"v": 2, "seq": 2, "error": error}]
     assert second == []
     assert recovered[0]["data"]["baseline"] is True
     assert verdict(recovered) == ([], [])
