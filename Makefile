@@ -16,6 +16,12 @@ check: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+notebooks: .venv/notebooks
+	$(BIN)/jupyter lab notebooks
+
+bench: .venv/dev
+	$(BIN)/python benchmarks/report_speed.py $(ARGS)
+
 # Needs uv. Its lock file names index hosts, so only the versions are kept.
 pin:
 	uv export --quiet --all-extras --no-hashes --no-emit-project --no-header --no-annotate \
@@ -28,6 +34,10 @@ $(BIN)/python:
 	$(INSTALL) .
 	@touch $@
 
+.venv/notebooks: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[notebooks]'
+	@touch $@ .venv/runtime
+
 .venv/dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[dev]'
-	@touch $@ .venv/runtime
+	@touch $@ .venv/runtime .venv/notebooks

@@ -1,0 +1,1 @@
+"""From paths to facts: what each file shows, whatever the options."""

@@ -1,0 +1,47 @@
+"""Look up a parent chain for every row at once."""
+
+import polars as pl
+
+ROW = pl.int_range(pl.len(), dtype=pl.UInt32)
+
+
+class Chains:
+    """Rows that each point to an earlier row, or to none.
+
+    Most point to the row above. Such unbranched runs are searched by a forward fill, and the few
+    links between runs by pointer doubling, so no step loops over rows.
+    """
+
+    def __init__(self, parent: pl.Series) -> None:
+        self.parent = parent
+        is_head = (pl.col("parent") + 1).ne_missing(ROW)
+        self._rows = parent.to_frame("parent").select(
+            run=is_head.cum_sum() - 1,
+            head=pl.when(is_head).then(ROW).forward_fill(),
+        )
+        self._run_parent = parent.gather(self._rows["head"].unique(maintain_order=True))
+
+    def nearest(self, marked: pl.Series) -> pl.Series:
+        """For each row, the nearest marked row up its chain, itself included."""
+        latest = pl.when(marked).then(ROW).forward_fill()
+        in_run = self._rows.select(pl.when(latest >= pl.col("head")).then(latest)).to_series()
+        run = self._rows["run"]
+        inherited, link = in_run.gather(self._run_parent), run.gather(self._run_parent)
+        while link.count():
+            inherited, link = inherited.fill_null(inherited.gather(link)), link.gather(link)
+        return in_run.fill_null(inherited.gather(run)) if inherited.count() else in_run
+
+    def nearest_above(self, marked: pl.Series) -> pl.Series:
+        """For each row, the nearest marked row up its chain, itself left out."""
+        return self.nearest(marked).gather(self.parent)
+
+    def marked_between(self, marked: pl.Series, rows: pl.Series, ends: pl.Series) -> pl.DataFrame:
+        """Pair each of `rows` with every marked row from itself up to, but short of, its end."""
+        nearest = self.nearest(marked)
+        next_up = nearest.gather(self.parent)
+        pairs = pl.DataFrame({"row": rows, "end": ends, "marked": nearest.gather(rows)})
+        steps = [pairs.clear()]
+        while not (pairs := pairs.filter(pairs["marked"] > pairs["end"])).is_empty():
+            steps.append(pairs)
+            pairs = pairs.with_columns(marked=next_up.gather(pairs["marked"]))
+        return pl.concat(steps).drop("end").sort("row", "marked")

@@ -1,0 +1,187 @@
+"""Replay probe entries in file order, and join what they saw to requests."""
+
+import polars as pl
+
+from cacheprobe.analysis.scan.requests import IS_REQUEST, KIND, OPENS_THREAD
+from cacheprobe.analysis.schemas import CHANGES, HASH_NAMES, NAMES, collect
+
+_OPENS_LOG = pl.col("log_id").ne_missing(pl.col("log_id").shift())
+_HASHES = [pl.col(name) for name in HASH_NAMES]
+_LAYERS = ("system", "tools", "messages", "params")
+_NO_CHANGES = pl.lit([], CHANGES)
+
+
+def _since(restarts: pl.Expr, value: pl.Expr) -> pl.Expr:
+    """The latest value that is not null, looking no further back than the last restart."""
+    row = pl.int_range(pl.len())
+    restart = pl.when(restarts | _OPENS_LOG).then(row).forward_fill()
+    latest = pl.when(value.is_not_null()).then(row).forward_fill()
+    return pl.when(latest >= restart).then(value.forward_fill())
+
+
+def _moved() -> pl.Expr:
+    """The names of the hashes that differ from the row above."""
+    names = (pl.when(h.ne_missing(h.shift())).then(pl.lit(h.meta.output_name())) for h in _HASHES)
+    return pl.concat_list(names).list.drop_nulls()
+
+
+def _asof(left: pl.DataFrame, right: pl.DataFrame, *, forward: bool = False) -> pl.DataFrame:
+    """Join each row to the nearest line above (or below) it in the same log."""
+    strategy = "forward" if forward else "backward"
+    return left.join_asof(right, on="line", by="log_id", strategy=strategy, check_sortedness=False)  # type: ignore[arg-type]
+
+
+def replay(probes: pl.DataFrame, entries: pl.DataFrame) -> pl.DataFrame:
+    """Give each probe entry the state that holds after it."""
+    baseline, error, start, end = (KIND.eq(name) for name in ("baseline", "error", "start", "end"))
+    has_state = _since(error, pl.when(baseline).then(True)).is_not_null()
+    spoken = entries.filter(IS_REQUEST | (KIND == "user")).select("log_id", "line", after="line")
+    return collect(
+        _asof(probes, spoken.sort("line"))
+        .lazy()
+        .with_columns(
+            *(_since(baseline, pl.col("hashes").struct.field(n)).alias(n) for n in HASH_NAMES),
+            boundary=baseline & ~_OPENS_LOG & has_state.shift(),
+            # An end marker stops the coverage, but the next baseline still shows any drift.
+            live=_since(error | end, pl.when(baseline).then(True)).is_not_null(),
+            watching=_since(error | end, pl.when(start).then("watches")),
+            watching_since=_since(error | end, pl.when(start).then("logged_at")),
+            sees_rewrites=_since(start, pl.col("loaded_last")).fill_null(True),
+            last_baseline_after=_since(end | error, pl.when(baseline).then("after")).shift(),
+        )
+        .with_columns(
+            drifted_parts=pl.when("boundary").then(_moved()),
+            second_probe=(
+                pl.col("boundary") & (pl.col("after") == pl.col("last_baseline_after"))
+            ).fill_null(False),
+        )
+    )
+
+
+def with_probe(
+    requests: pl.DataFrame, replayed: pl.DataFrame, sessions: pl.DataFrame
+) -> pl.DataFrame:
+    """Add what the probes saw of each request, and merge it with what the log itself shows."""
+    places = requests.select("log_id", "line", "thread_no", "turn_first", "started_at")
+    state = _state_at(places, replayed, sessions)
+    return collect(
+        requests.hstack(_watched(state, replayed))
+        .lazy()
+        .join(_turns(state), on=["log_id", "line"], how="left", maintain_order="left")
+        .with_columns(pl.col("first_turn", "covered", "prefix_changed", "blind").fill_null(False))
+        .with_columns(probe_view=_probe_view(), changes=_best_evidence())
+    )
+
+
+def _state_at(places: pl.DataFrame, replayed: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
+    """Each request's latest probe entry, as `probe` (its row) and the state that it left."""
+    forked_at = pl.col("log_id").replace_strict(sessions["log_id"], sessions["started_at"])
+    states = replayed.with_row_index("probe").select(
+        "log_id",
+        "line",
+        "probe",
+        "live",
+        # A fork copies its parent's start marker without the end: it covers only the copies.
+        expires_at=pl.when(pl.col("watching_since") < forked_at).then(forked_at),
+    )
+    current = (pl.col("started_at") < pl.col("expires_at")).fill_null(True)
+    state = _asof(places, states).with_columns(probe=pl.when(current).then("probe"))
+    return state.with_columns(
+        hashes=replayed.select(pl.struct(_HASHES)).to_series().gather(state["probe"]),
+        live=pl.col("probe").is_not_null() & pl.col("live"),
+    )
+
+
+def _turns(state: pl.DataFrame) -> pl.LazyFrame:
+    """Schema v2 compares each turn with the turn before."""
+    moved = pl.col("moved_hashes")
+    blind = pl.col("spFull") == "no-system"
+    sent_moved = moved.list.contains("spFull") | moved.list.contains("toolsSent")
+    any_but_registry = moved.list.len() > moved.list.contains("toolsReg").cast(pl.UInt32)
+    return (
+        state.lazy()
+        .filter("turn_first")
+        .unnest("hashes")
+        .with_columns(first_turn=OPENS_THREAD)
+        .with_columns(covered=~pl.col("first_turn") & pl.col("live") & pl.col("live").shift())
+        .with_columns(moved_hashes=pl.when("covered").then(_moved()), blind=blind)
+        .with_columns(prefix_changed=pl.when("blind").then(any_but_registry).otherwise(sent_moved))
+        .select(
+            "log_id", "line", "first_turn", "covered", "moved_hashes", "blind", "prefix_changed"
+        )
+    )
+
+
+def _watched(state: pl.DataFrame, replayed: pl.DataFrame) -> pl.DataFrame:
+    """Our own probe compares every request with the last one sent."""
+    events = replayed.select("log_id", "line", "compared", "changes")
+    numbered = state.select("log_id", "line").with_row_index("request")
+    per_request = (
+        _asof(events, numbered.sort("line"), forward=True)
+        .group_by("request")
+        .agg(
+            *(pl.col("compared").list.contains(layer).all().alias(layer) for layer in _LAYERS),
+            probe_changes=pl.col("changes").explode().drop_nulls(),
+        )
+    )
+    standing = replayed.select(
+        *(pl.col("watching").list.contains(layer).alias(f"all_{layer}") for layer in _LAYERS),
+        "sees_rewrites",
+    ).select(pl.all().gather(state["probe"]))
+    sees = {name: pl.col(f"all_{name}") & pl.col(name).fill_null(True) for name in _LAYERS}
+    active = pl.col("all_system").is_not_null()
+    watched = active & active.shift().fill_null(False) & ~OPENS_THREAD
+    return (
+        numbered.hstack(standing)
+        .with_columns(state["thread_no"])
+        .join(per_request, on="request", how="left", maintain_order="left")
+        .select(
+            watched=watched,
+            sees_prefix=watched & sees["system"] & sees["tools"],
+            sees_all=watched & pl.all_horizontal(*sees.values(), "sees_rewrites"),
+            probe_changes=pl.when(watched).then("probe_changes"),
+        )
+    )
+
+
+def _probe_view() -> pl.Expr:
+    return (
+        pl.when("sees_all")
+        .then(pl.lit("full"))
+        .when("watched")
+        .then(pl.lit("partial"))
+        .when(~pl.col("covered"))
+        .then(pl.lit("none"))
+        .when("blind")
+        .then(pl.lit("blind"))
+        .otherwise(pl.lit("v2"))
+    )
+
+
+def _best_evidence() -> pl.Expr:
+    """On the prefix, our probe outranks schema v2, and a sighted v2 the log's own patches."""
+    layer = pl.element().struct.field("layer")
+    logged, probed = pl.col("changes"), pl.col("probe_changes")
+    sighted = pl.col("sees_prefix") | (pl.col("covered") & ~pl.col("blind"))
+    logged_history = logged.list.filter(~layer.is_in(["system", "tools"]))
+    # After a branch or a compaction, the last request sent had another history anyway.
+    rewound = pl.col("branched") | pl.col("compacted")
+    hashes = (
+        pl.col("moved_hashes")
+        .cast(NAMES)
+        .list.eval(
+            pl.struct(
+                layer=pl.lit("hash"),
+                name=pl.element(),
+                how=pl.lit("changed"),
+                witness=pl.lit("probe"),
+            )
+        )
+    )
+    parts = (
+        pl.when(rewound).then(probed.list.filter(layer != "messages")).otherwise(probed),
+        pl.when(pl.col("prefix_changed") & ~pl.col("sees_prefix")).then(hashes),
+        pl.when(sighted).then(logged_history).otherwise(logged),
+    )
+    merged = pl.concat_list(part.fill_null(_NO_CHANGES) for part in parts)
+    return pl.when(merged.list.len() > 0).then(merged)

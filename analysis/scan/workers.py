@@ -1,0 +1,67 @@
+"""Where batches run: in this process, on every core, or on a Dask cluster."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+
+from cacheprobe.analysis.errors import CacheprobeError, missing_extra
+from cacheprobe.analysis.scan.batch import Scanned, scan_batch
+from cacheprobe.analysis.scan.files import LogFile
+
+_BATCH_BYTES = 32 * 2**20
+_FILE_OVERHEAD_BYTES = 16 * 2**10  # opening a file takes as long as decoding this much
+_BATCHES_PER_WORKER = 3  # with fewer, a worker takes longer to start than it saves
+_CONNECT_S = 10
+
+
+def scan_files(files: list[LogFile], scheduler: str | None) -> Iterator[tuple[int, Scanned]]:
+    """Yield each batch's bytes and result, as they are done."""
+    batches = list(_batches(files))
+    with _cluster(scheduler) if scheduler else _this_machine(len(batches)) as executor:
+        sizes = {executor.submit(scan_batch, b): sum(file.size for file in b) for b in batches}
+        try:
+            for done in as_completed(sizes):
+                yield sizes.pop(done), done.result()
+        finally:
+            for waiting in sizes:
+                waiting.cancel()
+
+
+def _batches(files: list[LogFile]) -> Iterator[list[LogFile]]:
+    """In order of age, so that a run on recent files needs few shards of the index."""
+    batch, size = [], 0
+    for file in sorted(files, key=lambda file: file.modified_ns):
+        batch.append(file)
+        size += file.size + _FILE_OVERHEAD_BYTES
+        if size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _this_machine(batches: int) -> Executor:
+    if batches < 2 * _BATCHES_PER_WORKER:
+        return ThreadPoolExecutor(2)  # one decodes while the other is in Polars
+    import loky  # unlike multiprocessing, it does not run the caller's script again
+
+    workers = min(loky.cpu_count(), batches // _BATCHES_PER_WORKER)
+    pool: Executor = loky.ProcessPoolExecutor(workers, env={"POLARS_MAX_THREADS": "1"})
+    return pool
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[Executor]:
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise missing_extra("--scheduler", "dask") from error
+    try:
+        client = Client(address, timeout=_CONNECT_S, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise CacheprobeError(f"no Dask scheduler answers at {address}: {error}") from error
+    with client:
+        if not client.nthreads():
+            raise CacheprobeError(f"the Dask cluster at {address} has no workers")
+        with client.get_executor(pure=False) as executor:
+            yield executor

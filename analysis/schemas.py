@@ -1,0 +1,244 @@
+"""Every table's columns. docs/data.md says what the public ones mean."""
+
+from typing import Any, NamedTuple, Self, get_args
+
+import polars as pl
+
+from cacheprobe.analysis.sources.rows import Hashes, Kind
+
+
+def _schema(columns: dict[str, Any]) -> pl.Schema:
+    return pl.Schema(columns)
+
+
+TIME = pl.Datetime("ms", "UTC")
+NAME = pl.Categorical()
+NAMES = pl.List(pl.String)
+HASH_NAMES = Hashes.__struct_fields__
+HASHES = pl.Struct(dict.fromkeys(HASH_NAMES, pl.String))
+CHANGES = pl.List(pl.Struct(dict.fromkeys(("layer", "name", "how", "witness"), pl.String)))
+
+CAUSE = pl.Enum(
+    [
+        "first_request",
+        "compaction",
+        "none",
+        "not_cached",
+        "ttl_expired",
+        "model_switch",
+        "prefix_change",
+        "thinking_change",
+        "history_edit",
+        "branch",
+        "eviction",
+        "unexplained",
+    ]
+)
+IDLE_BUCKET = pl.Enum(["<5m", "5-30m", "30m-12h", ">12h", "new"])
+# How much of a request a probe saw: nothing; the inputs only; the system prompt and tools of a
+# turn's first request; some of the layers; all of them.
+PROBE_VIEW = pl.Enum(["none", "blind", "v2", "partial", "full"])
+
+USAGE = _schema(
+    {
+        "input_tokens": pl.Int64,
+        "cache_read_tokens": pl.Int64,
+        "cache_write_tokens": pl.Int64,
+        "cache_write_1h_tokens": pl.Int64,
+        "output_tokens": pl.Int64,
+        "logged_usd": pl.Float64,
+        "logged_input_usd": pl.Float64,
+        "logged_read_usd": pl.Float64,
+        "logged_write_usd": pl.Float64,
+    }
+)
+TOKENS = [name for name in USAGE if name.endswith("_tokens")]
+PROMPT = pl.col("input_tokens") + pl.col("cache_read_tokens") + pl.col("cache_write_tokens")
+HIT = pl.col("cache_read_tokens")
+MISS = pl.col("input_tokens") + pl.col("cache_write_tokens")
+
+# What readers yield (sources.rows).
+
+ENTRIES = _schema(
+    {
+        "line": pl.UInt32,
+        "entry_id": pl.String,
+        "parent_id": pl.String,
+        "kind": pl.Enum(get_args(Kind)),
+        "root": pl.Boolean,
+        "thread": pl.String,
+        "started_at": TIME,
+        "provider": NAME,
+        "model": NAME,
+        "thinking": NAME,
+        **USAGE,
+        "copy_key": pl.String,
+        "changes": CHANGES,
+    }
+)
+PROBE_ENTRIES = _schema(
+    {
+        "line": pl.UInt32,
+        "entry_id": pl.String,
+        "logged_at": TIME,
+        "kind": NAME,
+        "hashes": HASHES,
+        "start_reason": pl.String,
+        "error": pl.String,
+        "watches": NAMES,
+        "compared": NAMES,
+        "loaded_last": pl.Boolean,
+        "changes": CHANGES,
+        "outcome": NAME,
+        "saved_call": pl.Boolean,
+    }
+)
+SIDE_CALL = _schema(
+    {"entry_id": pl.String, "started_at": TIME, "provider": pl.String, "model": pl.String, **USAGE}
+)
+
+# Facts: what one file shows, whatever the options. The index and exports store these.
+
+SESSION_FACTS = _schema(
+    {
+        "log_id": pl.Int64,
+        "agent": NAME,
+        "session_id": NAME,
+        "project": NAME,
+        "file": NAME,
+        "label": NAME,
+        "started_at": TIME,
+        "modified_at": pl.Datetime("ns", "UTC"),
+        "size_bytes": pl.Int64,
+        "synthetic": pl.Boolean,
+        "malformed_lines": pl.Int64,
+        "problems": NAMES,
+        "side_calls": pl.List(pl.Struct(SIDE_CALL)),
+    }
+)
+REQUEST_FACTS = _schema(
+    {
+        "log_id": pl.Int64,
+        "line": pl.UInt32,
+        "entry_id": pl.String,
+        "copy_key": pl.String,
+        "thread": NAME,
+        "started_at": TIME,
+        "provider": NAME,
+        "model": NAME,
+        "thinking": NAME,
+        "turn_first": pl.Boolean,
+        "cache_warm": pl.Boolean,
+        **USAGE,
+        "idle_s": pl.Float64,
+        "idle_after_s": pl.Float64,
+        "previous_line": pl.UInt32,
+        "previous_model": NAME,
+        "previous_thinking": NAME,
+        "previous_prompt_tokens": pl.Int64,
+        "previous_cached_tokens": pl.Int64,
+        "opening_tokens": pl.Int64,
+        "model_switch": pl.Boolean,
+        "compacted": pl.Boolean,
+        "branched": pl.Boolean,
+        "known_to_cache": pl.Boolean,
+        "wrote_before": pl.Boolean,
+        "wrote_1h_last": pl.Boolean,
+        "probe_view": PROBE_VIEW,
+        "changes": CHANGES,
+        "first_turn": pl.Boolean,
+        "covered": pl.Boolean,
+        "prefix_changed": pl.Boolean,
+        "moved_hashes": NAMES,
+    }
+)
+PROBE_FACTS = _schema(
+    {
+        "log_id": pl.Int64,
+        **PROBE_ENTRIES,
+        "boundary": pl.Boolean,
+        "drifted_parts": NAMES,
+        "second_probe": pl.Boolean,
+    }
+)
+
+
+class Facts(NamedTuple):
+    sessions: pl.DataFrame
+    requests: pl.DataFrame
+    probes: pl.DataFrame
+
+    @classmethod
+    def concat(cls, parts: list[Self]) -> Self:
+        empty = (schema.to_frame() for schema in FACT_SCHEMAS)
+        return cls(*map(pl.concat, zip(empty, *parts, strict=True)))
+
+    def of_logs(self, log_ids: pl.Series) -> Self:
+        wanted = pl.col("log_id").is_in(log_ids.implode())
+        return type(self)(*(table.filter(wanted) for table in self))
+
+
+FACT_SCHEMAS = (SESSION_FACTS, REQUEST_FACTS, PROBE_FACTS)
+
+# The public tables: facts, and what the options make of them.
+
+ORIGIN = _schema(dict.fromkeys(("agent", "session_id", "project", "file", "label"), NAME))
+REQUESTS = _schema(
+    {
+        **ORIGIN,
+        **REQUEST_FACTS,
+        "lifetime_s": pl.Float64,
+        "rebilled_tokens": pl.Int64,
+        "cost_usd": pl.Float64,
+        "wasted_usd": pl.Float64,
+        "read_usd_per_mtok": pl.Float64,
+        "write_usd_per_mtok": pl.Float64,
+        "cause": CAUSE,
+        "evidence": pl.String,
+        "changed_parts": NAMES,
+    }
+)
+TURNS = _schema(
+    {
+        **ORIGIN,
+        "log_id": pl.Int64,
+        "line": pl.UInt32,
+        "started_at": TIME,
+        "provider": NAME,
+        "model": NAME,
+        "hit_tokens": pl.Int64,
+        "miss_tokens": pl.Int64,
+        "idle_s": pl.Float64,
+        "idle_bucket": IDLE_BUCKET,
+        "first_turn": pl.Boolean,
+        "model_switch": pl.Boolean,
+        "covered": pl.Boolean,
+        "prefix_changed": pl.Boolean,
+        "changed_parts": NAMES,
+        "cause": CAUSE,
+    }
+)
+SESSIONS = _schema(
+    {
+        **SESSION_FACTS,
+        "has_probe": pl.Boolean,
+        "requests": pl.Int64,
+        "duplicate_requests": pl.Int64,
+        "rebilled_tokens": pl.Int64,
+        "cost_usd": pl.Float64,
+        "wasted_usd": pl.Float64,
+        "side_cost_usd": pl.Float64,
+        "unpriced_side_tokens": pl.Int64,
+    }
+)
+PROBES = _schema({**ORIGIN, **PROBE_FACTS})
+
+
+def conform(frame: pl.LazyFrame, schema: pl.Schema) -> pl.LazyFrame:
+    """Keep the schema's columns, in its order and types."""
+    return frame.select(pl.col(name).cast(dtype) for name, dtype in schema.items())
+
+
+def collect(frame: pl.LazyFrame) -> pl.DataFrame:
+    """Our steps shift and fill along rows, which the in-memory engine does fastest."""
+    return frame.collect(engine="in-memory")

@@ -1,0 +1,123 @@
+"""A log as numbered lines of JSON, and what a reader notes about it on the way."""
+
+import re
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import IO, TypeVar
+
+import msgspec
+
+from cacheprobe.analysis.sources.rows import Entry, Header, ProbeEntry
+
+T = TypeVar("T")
+
+MAX_LINE_BYTES = 256 * 2**20
+_PIECE_BYTES = 2**22
+_LINES_NAMED = 10
+# An escaped backslash or a whole pair is kept; what else matches is half an emoji.
+_SURROGATES = re.compile(rb"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_ANY_OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+Line = bytes | bytearray | None
+"""None stands for a line past the limit."""
+
+
+def read_lines(stream: IO[bytes]) -> Iterator[Line]:
+    pieces = iter(partial(stream.readline, _PIECE_BYTES), b"")
+    for piece in pieces:
+        yield piece if len(piece) < _PIECE_BYTES else _long_line(piece, pieces)
+
+
+def _long_line(piece: bytes, pieces: Iterator[bytes]) -> Line:
+    line = bytearray(piece)
+    while not piece.endswith(b"\n") and (piece := next(pieces, b"")):
+        if len(line) <= MAX_LINE_BYTES:
+            line += piece
+    return line if len(line) <= MAX_LINE_BYTES else None
+
+
+def _mended(line: bytes | bytearray) -> bytes:
+    """Drop a byte order mark, and replace broken characters so that they cost no line."""
+    text = bytes(line).removeprefix(BOM_UTF8).decode(errors="replace").encode()
+    return _SURROGATES.sub(lambda match: match[1] or rb"\ufffd", text)
+
+
+def _fault(error: Exception, line: bytes) -> str:
+    if isinstance(error, RecursionError):
+        return "nested too deeply"
+    if line.lstrip().startswith(b"{") and not line.endswith(b"\n"):
+        return "cut short, or still being written"
+    return "not one JSON object"
+
+
+class Log:
+    """One file, while it is being read."""
+
+    def __init__(self, path: str, lines: Iterable[Line]) -> None:
+        self.path = path
+        self.header = Header()
+        self.probes: list[ProbeEntry] = []
+        self.side_calls: list[Entry] = []
+        self.malformed_lines = 0
+        self._problems: list[str] = []
+        self._lines = lines
+
+    @property
+    def problems(self) -> list[str]:
+        """Warnings, each naming the file."""
+        unnamed = self.malformed_lines - _LINES_NAMED
+        more = [f"{self.path}: {unnamed:,} more malformed lines skipped"] if unnamed > 0 else []
+        return self._problems + more
+
+    def warn(self, message: str) -> None:
+        self._problems.append(f"{self.path}: {message}")
+
+    def reject(self, number: int, reason: str) -> None:
+        """Count a line as malformed. The reason must not quote it."""
+        self.malformed_lines += 1
+        if self.malformed_lines <= _LINES_NAMED:
+            self._problems.append(f"{self.path}:{number}: {reason}; line skipped")
+
+    def decode(
+        self,
+        decoder: msgspec.json.Decoder[T],
+        foreign: Callable[[bytes], T | None] = lambda line: None,
+    ) -> Iterator[tuple[int, T]]:
+        """Yield each line that fits the decoder, with its number, and reject the others.
+
+        `foreign` gets the JSON objects that do not fit. It returns a stand-in where the entry is
+        of a type that the reader does not know, and None where a known entry is broken.
+        """
+        decode = decoder.decode
+        for number, line in enumerate(self._lines, 1):
+            if line is None:
+                self.reject(number, f"longer than {MAX_LINE_BYTES >> 20} MB")
+                continue
+            try:
+                yield number, decode(line)
+            except _UNREADABLE:
+                if (value := self._retry(number, _mended(line), decode, foreign)) is not None:
+                    yield number, value
+
+    def _retry(
+        self,
+        number: int,
+        line: bytes,
+        decode: Callable[[bytes], T],
+        foreign: Callable[[bytes], T | None],
+    ) -> T | None:
+        if not line.strip():
+            return None
+        try:
+            _ANY_OBJECT.decode(line)
+        except _UNREADABLE as error:
+            self.reject(number, _fault(error, line))
+            return None
+        try:
+            return decode(line)
+        except _UNREADABLE as error:
+            if (stand_in := foreign(line)) is None:
+                self.reject(number, str(error))
+            return stand_in

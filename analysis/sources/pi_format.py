@@ -1,0 +1,226 @@
+"""pi's session format, versions 1 to 3. Other agents and our recorder write it too."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, Raw, Struct, UnsetType
+
+from cacheprobe.analysis.sources.log import Log
+from cacheprobe.analysis.sources.probe_entries import CUSTOM_TYPES, read_probe
+from cacheprobe.analysis.sources.rows import Change, Count, Entry, Header, Time, epoch_ms
+
+
+class Cost(Struct, gc=False):
+    total: float | None = None
+    input: float | None = None
+    cacheRead: float | None = None
+    cacheWrite: float | None = None
+
+
+class Usage(Struct, gc=False):
+    input: Count = None
+    output: Count = None
+    cacheRead: Count = None
+    cacheWrite: Count = None
+    cacheWrite1h: Count = None
+    cost: Cost | None = None
+
+
+class Tool(Struct, gc=False):
+    name: str
+
+
+class Message(Struct, gc=False):
+    """A message without its content, which is skipped and never decoded."""
+
+    role: str | None = None
+    timestamp: Time = None
+    provider: str | None = None
+    model: str | None = None
+    responseModel: str | None = None
+    thinkingLevel: str | None = None
+    stopReason: str | None = None
+    usage: Usage | None = None
+    sections: dict[str, Raw] | None = None
+    toolsAdded: list[Tool | str] | None = None
+    toolsRemoved: list[Tool | str] | None = None
+
+
+class Line(Struct, gc=False):
+    type: str | None = None
+    id: str | None = None
+    parentId: str | UnsetType | None = UNSET
+    timestamp: Time = None
+    message: Message | None = None
+    version: float | None = None
+    cwd: str | None = None
+    synthetic: Any = None
+    thinkingLevel: str | None = None
+    kind: str | None = None
+    provider: str | None = None
+    model: str | None = None
+    usage: Usage | None = None
+    targetId: str | None = None
+    customType: str | None = None
+    data: Raw = Raw(b"null")
+
+
+class _Envelope(Struct):
+    type: Any = None
+    id: Any = None
+    parentId: Any = UNSET
+    customType: Any = None
+    message: Any = None
+
+
+def opens_with_header(opening: Sequence[Mapping[str, Any]]) -> bool:
+    return opening[0].get("type") == "session"
+
+
+class PiReader:
+    """Reads one log. A dialect subclasses it and overrides what differs."""
+
+    decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(Line)
+    known_types = ("session", "usage", "compaction", "context_edit", "thinking_level_change")
+    known_roles = ("user", "assistant", "system")
+
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        self.is_tree = False
+        self.has_header = False
+        self.has_system_message = False
+        self.failed_replies: set[str] = set()
+        self.replies_without_usage = 0
+        self.latest_reply: Entry | None = None
+
+    def __iter__(self) -> Iterator[Entry]:
+        for number, line in self.log.decode(self.decoder, self.foreign):
+            entry = Entry(number, line.id, line.parentId or None)
+            if line.parentId is None and line.id:
+                entry.root = self.is_tree or line.type == "message"
+            if line.type != "message":
+                self.read_other(line, entry)
+            elif line.message:
+                self.read_message(line, line.message, entry)
+            yield entry
+        if self.replies_without_usage and not self.latest_reply:
+            self.log.warn("has replies but no token usage: none was reported, or the format is new")
+
+    def foreign(self, text: bytes) -> Line | None:
+        """Keep an entry that we have no use for in the chain, whatever its fields hold."""
+        try:
+            line = msgspec.json.decode(text, type=_Envelope)
+        except (msgspec.DecodeError, RecursionError):
+            return None
+        role = line.message.get("role") if isinstance(line.message, dict) else None
+        if (
+            line.type in self.known_types
+            or (line.type == "message" and role in (*self.known_roles, None))
+            or (line.type == "custom" and line.customType in CUSTOM_TYPES)
+        ):
+            return None
+        stand_in: Line = self.decoder.decode(b"{}")
+        stand_in.id = line.id if isinstance(line.id, str) else None
+        stand_in.parentId = line.parentId if isinstance(line.parentId, str | None) else UNSET
+        return stand_in
+
+    def read_message(self, line: Line, message: Message, entry: Entry) -> None:
+        if message.role == "assistant":
+            self.read_reply(line, message, entry)
+        elif message.role == "user":
+            entry.kind = "user"
+        elif message.role == "system":
+            entry.changes = self.patches(message)
+        elif message.usage:
+            self.read_side_call(line, message.usage, entry)
+
+    def read_reply(self, line: Line, message: Message, entry: Entry) -> None:
+        failed = message.stopReason in ("error", "aborted")
+        if failed and line.id:
+            self.failed_replies.add(line.id)
+        if not (message.usage and self.read_usage(message.usage, entry)):
+            self.replies_without_usage += not failed
+        elif self.read_time(entry, message.timestamp, line.timestamp):
+            entry.kind = "reply"
+            entry.provider = message.provider
+            entry.model = message.responseModel or message.model
+            entry.thinking = message.thinkingLevel
+            self.latest_reply = entry
+
+    def read_other(self, line: Line, entry: Entry) -> None:
+        match line.type:
+            case "session" if not self.has_header:
+                self.has_header, self.is_tree = True, (line.version or 1) > 1
+                self.log.header = Header(
+                    line.id, line.cwd, epoch_ms(line.timestamp), line.synthetic is True
+                )
+                entry.thinking = line.thinkingLevel
+            case "thinking_level_change":
+                entry.thinking = line.thinkingLevel
+            case "context_edit" if line.targetId not in self.failed_replies:
+                entry.changes = [Change("messages", f"entry {line.targetId}", "edited")]
+            case "custom" if line.customType in CUSTOM_TYPES:
+                time = epoch_ms(line.timestamp)
+                if probe := read_probe(str(line.customType), line.data, entry.line, line.id, time):
+                    self.log.probes.append(probe)
+            case "usage" if line.usage and line.kind == "cache_warm":
+                if self.read_usage(line.usage, entry) and self.read_time(entry, line.timestamp):
+                    entry.kind, entry.provider, entry.model = "warm", line.provider, line.model
+            case "usage" | "compaction" | "branch_summary":
+                if line.type == "compaction":
+                    entry.kind = "compaction"
+                if line.usage:
+                    self.read_side_call(line, line.usage, entry)
+
+    def read_usage(self, usage: Usage, entry: Entry) -> bool:
+        """Copy tokens and costs to the entry, and say whether any prompt token was billed."""
+        entry.input_tokens = uncached = int(usage.input or 0)
+        entry.cache_read_tokens = read = int(usage.cacheRead or 0)
+        entry.cache_write_tokens = written = int(usage.cacheWrite or 0)
+        entry.output_tokens = int(usage.output or 0)
+        if usage.cacheWrite1h:
+            entry.cache_write_1h_tokens = int(usage.cacheWrite1h)
+        if cost := usage.cost:
+            entry.logged_usd = cost.total
+            entry.logged_input_usd = cost.input
+            entry.logged_read_usd = cost.cacheRead
+            entry.logged_write_usd = cost.cacheWrite
+        return uncached + read + written > 0
+
+    def read_time(self, entry: Entry, *times: Time) -> bool:
+        for time in times:
+            if (started_at := epoch_ms(time)) is not None:
+                entry.started_at = started_at
+                return True
+        self.log.reject(entry.line, "its timestamp is neither ISO 8601 nor epoch milliseconds")
+        return False
+
+    def read_side_call(self, line: Line, usage: Usage, entry: Entry) -> None:
+        call = Entry(entry.line, line.id, started_at=epoch_ms(line.timestamp))
+        call.provider, call.model = line.provider, line.model
+        # A summary names no model, and is written by the session's own.
+        if not line.model and line.type != "message" and self.latest_reply:
+            call.provider, call.model = self.latest_reply.provider, self.latest_reply.model
+        if self.read_usage(usage, call) or call.output_tokens or call.logged_usd:
+            self.log.side_calls.append(call)
+
+    def patches(self, message: Message) -> list[Change] | None:
+        sections = message.sections or {}
+        is_first, self.has_system_message = not self.has_system_message, True
+        if is_first and "preamble" in sections:
+            # It declares the whole prompt, also in a session resumed from an older pi.
+            return None
+        added, removed = _names(message.toolsAdded), _names(message.toolsRemoved)
+        return [
+            *(
+                Change("system", name, "removed" if text == Raw(b"null") else "changed")
+                for name, text in sections.items()
+            ),
+            *(Change("tools", name, "changed" if name in removed else "added") for name in added),
+            *(Change("tools", name, "removed") for name in removed if name not in added),
+        ] or None
+
+
+def _names(tools: list[Tool | str] | None) -> dict[str, None]:
+    return dict.fromkeys(tool if isinstance(tool, str) else tool.name for tool in tools or ())

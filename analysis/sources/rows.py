@@ -1,0 +1,111 @@
+"""What a reader hands to the pipeline. Field names are the columns in `schemas`."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+_MAX_COUNT = 10**12  # far above any prompt, and low enough that sums cannot overflow
+_LAST_MS = 253_370_764_800_000  # the year 9999
+
+Count = (
+    Annotated[int, Meta(ge=0, le=_MAX_COUNT)]
+    | Annotated[float, Meta(ge=0, le=_MAX_COUNT, multiple_of=1)]
+    | None
+)
+"""A token count as logs write it: whole, or null."""
+
+Time = float | str | None
+"""A time as logs write it: epoch milliseconds, or ISO 8601."""
+
+Kind = Literal["user", "reply", "warm", "compaction"]
+Layer = Literal["system", "tools", "params", "agent", "hash", "messages", "thinking", "model"]
+Witness = Literal["log", "probe", "api"]
+ProbeKind = Literal[
+    "baseline", "delta", "error", "start", "change", "partial", "end", "unmetered", "lookup"
+]
+
+
+def epoch_ms(time: Time) -> int | None:
+    """Read a logged time, as UTC unless it names a zone. None if it is no time."""
+    if isinstance(time, str):
+        try:
+            moment = datetime.fromisoformat(time)
+        except ValueError:
+            return None
+        time = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1000
+    return round(time) if time is not None and 0 <= time < _LAST_MS else None
+
+
+class Change(Struct, gc=False):
+    """Something that moved in what is sent. It holds a name or a position, never content."""
+
+    layer: Layer
+    name: str
+    how: str = "changed"
+    witness: Witness = "log"
+
+
+class Entry(Struct, omit_defaults=True, gc=False):
+    """One link of a conversation. Only a reply or a warm with prompt tokens is a request."""
+
+    line: int
+    entry_id: str | None = None
+    parent_id: str | None = None  # absent or not found: the entry above, in the same thread
+    kind: Kind | None = None
+    root: bool = False  # starts a conversation, so has no parent at all
+    thread: str | None = None  # where one file holds several, each with a cache of its own
+    started_at: int | None = None
+    provider: str | None = None
+    model: str | None = None
+    thinking: str | None = None  # on a reply: its own level; elsewhere: the level from here on
+    input_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cache_write_1h_tokens: int = 0
+    output_tokens: int = 0
+    logged_usd: float | None = None
+    logged_input_usd: float | None = None
+    logged_read_usd: float | None = None
+    logged_write_usd: float | None = None
+    copy_key: str | None = None  # where id, time and usage do not identify a copy
+    changes: list[Change] | None = None  # since the previous request
+
+
+class Hashes(Struct, omit_defaults=True, gc=False):
+    """The nine hashes of probe schema v2."""
+
+    spFull: str | None = None
+    toolsSent: str | None = None
+    contextFiles: str | None = None
+    skills: str | None = None
+    toolsList: str | None = None
+    toolsReg: str | None = None
+    append: str | None = None
+    guidelines: str | None = None
+    customPrompt: str | None = None
+
+
+class ProbeEntry(Struct, omit_defaults=True, gc=False):
+    """An entry that a probe, the recorder or a prompt cache wrote."""
+
+    line: int
+    entry_id: str | None
+    logged_at: int | None
+    kind: ProbeKind
+    hashes: Hashes | None = None
+    start_reason: str | None = None
+    error: str | None = None
+    watches: list[str] | None = None  # the layers checked on every request from here on
+    compared: list[str] | None = None  # the layers checked on the next request
+    loaded_last: bool | None = None
+    changes: list[Change] | None = None
+    outcome: str | None = None  # of a prompt cache's lookup
+    saved_call: bool | None = None
+
+
+class Header(Struct):
+    session_id: str | None = None
+    project: str | None = None
+    started_at: int | None = None
+    synthetic: bool = False
