@@ -1,0 +1,165 @@
+"""The four tables, built from facts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import polars as pl
+
+from cacheprobe.analysis import filters, schemas
+from cacheprobe.analysis.ledger import copies
+from cacheprobe.analysis.ledger.causes import with_cause
+from cacheprobe.analysis.ledger.evidence import with_evidence
+from cacheprobe.analysis.ledger.prices import COST, WASTE, with_prices
+from cacheprobe.analysis.ledger.rates import Rates
+from cacheprobe.analysis.scan.files import Skipped
+from cacheprobe.analysis.schemas import HIT, MISS, PROMPT, Facts, collect, conform
+from cacheprobe.analysis.settings import Selection
+
+_IDLE = pl.col("idle_s")
+IDLE_BUCKET = (
+    pl.when(_IDLE.is_null())
+    .then(pl.lit("new"))
+    .when(_IDLE < 5 * 60)
+    .then(pl.lit("<5m"))
+    .when(_IDLE < 30 * 60)
+    .then(pl.lit("5-30m"))
+    .when(_IDLE < 12 * 3600)
+    .then(pl.lit("30m-12h"))
+    .otherwise(pl.lit(">12h"))
+)
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """How a dataset came to be: what a report mentions, and an export carries along."""
+
+    selection: Selection = field(default_factory=Selection)
+    prices: Mapping[str, Rates] = field(default_factory=dict)
+    ttl_s: float | None = None
+    skipped: list[Skipped] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Polars frames of sessions, requests, turns and probe entries. Copies count once."""
+
+    sessions: pl.DataFrame
+    requests: pl.DataFrame
+    probes: pl.DataFrame
+    _copied_requests: pl.DataFrame
+    _copied_probes: pl.DataFrame
+    _provenance: Provenance
+
+    @cached_property
+    def turns(self) -> pl.DataFrame:
+        turns = (
+            self.requests.lazy()
+            .filter("turn_first")
+            .with_columns(
+                hit_tokens=HIT,
+                miss_tokens=MISS,
+                idle_bucket=IDLE_BUCKET,
+                changed_parts=pl.col("moved_hashes").fill_null([]),
+            )
+        )
+        return collect(conform(turns, schemas.TURNS))
+
+    def _facts(self) -> Facts:
+        """What the tables were built from, copies included."""
+        tables = (self.sessions, self.requests, self.probes)
+        sessions, requests, probes = (
+            table.select(schema.names())
+            for table, schema in zip(tables, schemas.FACT_SCHEMAS, strict=True)
+        )
+        return Facts(
+            sessions,
+            pl.concat([requests, self._copied_requests]),
+            pl.concat([probes, self._copied_probes]),
+        )
+
+    def __repr__(self) -> str:
+        tables = ("sessions", "requests", "turns", "probes")
+        return f"Dataset({', '.join(f'{t}: {getattr(self, t).height:,} rows' for t in tables)})"
+
+
+def build(facts: Facts, provenance: Provenance) -> Dataset:
+    """Drop copies, classify and price, and only then filter, so a filter changes no cause."""
+    sessions = copies.oldest_first(facts.sessions)
+    requests, copied_requests = copies.split_copies(facts.requests, sessions, copies.REQUEST_KEY)
+    probes, copied_probes = copies.split_copies(facts.probes, sessions, copies.PROBE_KEY)
+    sessions = _with_side_spend(sessions, provenance).with_columns(
+        has_probe=_has_probe(pl.concat([probes, copied_probes]))
+    )
+    requests = collect(with_cause(requests.lazy(), provenance.ttl_s))
+    requests = with_prices(requests, provenance.prices)
+
+    if rules := filters.request_rules(provenance.selection, sessions, requests):
+        requests = requests.filter(rules)
+        copied_requests = copied_requests.filter(*rules, _among(requests, "key"))
+        sessions = sessions.filter(_among(requests, "log_id") | _among(copied_requests, "log_id"))
+        kept = (_among(sessions, "log_id"), *filters.in_period(provenance.selection, "logged_at"))
+        probes = probes.filter(kept)
+        copied_probes = copied_probes.filter(*kept, _among(probes, "key"))
+
+    return Dataset(
+        _with_totals(sessions, requests, copied_requests),
+        _with_origin(with_evidence(requests), sessions, schemas.REQUESTS),
+        _with_origin(probes, sessions, schemas.PROBES),
+        copied_requests.drop("key"),
+        copied_probes.drop("key"),
+        provenance,
+    )
+
+
+def _among(rows: pl.DataFrame, column: str) -> pl.Expr:
+    return pl.col(column).is_in(rows[column].unique().implode())
+
+
+def _has_probe(probes: pl.DataFrame) -> pl.Expr:
+    return _among(probes.filter(pl.col("kind") != "lookup"), "log_id")
+
+
+def _with_side_spend(sessions: pl.DataFrame, provenance: Provenance) -> pl.DataFrame:
+    calls = (
+        sessions.select("log_id", "side_calls")
+        .explode("side_calls")
+        .unnest("side_calls")
+        .with_columns(pl.col(schemas.TOKENS).fill_null(0), rebilled_tokens=0)
+        .filter(copies.SIDE_CALL_KEY.is_first_distinct())
+        .filter(True, *filters.in_period(provenance.selection, "started_at"))
+    )
+    unpriced = (PROMPT + pl.col("output_tokens")).filter(pl.col("cost_usd").is_null())
+    spend = (
+        with_prices(calls, provenance.prices)
+        .group_by("log_id")
+        .agg(side_cost_usd=COST, unpriced_side_tokens=unpriced.sum())
+    )
+    return _join_totals(sessions, spend, "unpriced_side_tokens")
+
+
+def _with_totals(
+    sessions: pl.DataFrame, requests: pl.DataFrame, copied: pl.DataFrame
+) -> pl.DataFrame:
+    totals = requests.group_by("log_id").agg(
+        COST, WASTE, pl.col("rebilled_tokens").sum(), requests=pl.len()
+    )
+    sessions = _join_totals(sessions, totals, "requests")
+    duplicates = copied.group_by("log_id").len("duplicate_requests")
+    sessions = _join_totals(sessions, duplicates, "duplicate_requests")
+    return collect(conform(sessions.lazy(), schemas.SESSIONS))
+
+
+def _join_totals(sessions: pl.DataFrame, totals: pl.DataFrame, never_null: str) -> pl.DataFrame:
+    """A session with nothing to add up has totals of 0. An unknown price stays null."""
+    joined = sessions.join(totals, on="log_id", how="left", maintain_order="left")
+    names = totals.drop("log_id").columns
+    return joined.with_columns(
+        pl.when(pl.col(never_null).is_null()).then(0).otherwise(name).alias(name) for name in names
+    )
+
+
+def _with_origin(rows: pl.DataFrame, sessions: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+    origin = sessions.select("log_id", *schemas.ORIGIN)
+    joined = rows.select("log_id").join(origin, on="log_id", how="left", maintain_order="left")
+    return collect(conform(rows.hstack(joined.drop("log_id")).lazy(), schema))

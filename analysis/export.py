@@ -1,0 +1,93 @@
+"""Write a dataset as four Parquet files, and read its facts back from them."""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from cacheprobe.analysis.atomic import replacing
+from cacheprobe.analysis.dataset import Dataset, build
+from cacheprobe.analysis.errors import CacheprobeError
+from cacheprobe.analysis.scan.batch import Scanned
+from cacheprobe.analysis.scan.discover import EXPORT_MARKER
+from cacheprobe.analysis.scan.files import Skipped, open_bytes, reason
+from cacheprobe.analysis.scan.merge import merge_readings
+from cacheprobe.analysis.schemas import FACT_SCHEMAS, NAME, Facts, collect, conform
+from cacheprobe.analysis.settings import Selection
+
+FORMAT_VERSION = 1
+_METADATA_KEY = "cacheprobe"
+# Sessions go first: if an export is cut short, no row is left without its session.
+_TABLES = ("sessions", "requests", "probes", "turns")
+
+
+def export(data: Dataset, out: str | os.PathLike[str], *, label: str | None = None) -> Dataset:
+    """Write `data` to a folder, merged with any export there. Return all that it then holds."""
+    folder = Path(out).expanduser()
+    facts = data._facts()
+    sessions = facts.sessions.with_columns(pl.col("label").fill_null(pl.lit(label, NAME)))
+    readings = [Scanned(facts._replace(sessions=sessions), data._provenance.skipped)]
+    if (folder / EXPORT_MARKER).exists():
+        readings.insert(0, read_export(str(folder)))
+    elif strangers := [t for t in _TABLES if (folder / f"{t}.parquet").exists()]:
+        raise CacheprobeError(f"{folder}: holds {strangers[0]}.parquet, but is no whole export")
+    facts, skipped = merge_readings(readings)
+    merged = build(facts, replace(data._provenance, selection=Selection(), skipped=skipped))
+    _write(merged, folder)
+    return merged
+
+
+def _write(data: Dataset, folder: Path) -> None:
+    # Copies stay out of the tables that people sum, but a report that leaves out a fork's
+    # parent needs them, so each session keeps its own.
+    sessions = data.sessions
+    for name, rows in (("requests", data._copied_requests), ("probes", data._copied_probes)):
+        nested = rows.group_by("log_id").agg(pl.struct(rows.columns).alias(f"copied_{name}"))
+        sessions = sessions.join(nested, on="log_id", how="left", maintain_order="left")
+    about = {"format_version": FORMAT_VERSION}
+    for table in _TABLES:
+        frame, extra = getattr(data, table), {}
+        if table == "sessions":
+            frame, extra = sessions, {"skipped": data._provenance.skipped}
+        with replacing(folder / f"{table}.parquet", make_folder=True) as file:
+            frame.write_parquet(file, metadata={_METADATA_KEY: json.dumps(about | extra)})
+
+
+def read_export(folder: str) -> Scanned:
+    session_facts, request_facts, probe_facts = FACT_SCHEMAS
+    sessions, about = _read(folder, "sessions")
+    known = pl.col("log_id").is_in(sessions["log_id"].implode())
+
+    def with_copies(table: str, schema: pl.Schema) -> pl.DataFrame:
+        copied = sessions[f"copied_{table}"].explode().drop_nulls().struct.unnest()
+        parts = (_read(folder, table, schema.names())[0], copied)
+        return collect(pl.concat(conform(part.lazy(), schema) for part in parts).filter(known))
+
+    facts = Facts(
+        collect(conform(sessions.lazy(), session_facts)),
+        with_copies("requests", request_facts),
+        with_copies("probes", probe_facts),
+    )
+    return Scanned(facts, [Skipped(*item) for item in about["skipped"]])
+
+
+def _read(
+    folder: str, table: str, columns: list[str] | None = None
+) -> tuple[pl.DataFrame, dict[str, Any]]:
+    path = f"{folder}/{table}.parquet"
+    try:
+        with open_bytes(path) as stream:
+            data = stream.read()
+        about = json.loads(pl.read_parquet_metadata(data).get(_METADATA_KEY, "{}"))
+        if "format_version" not in about:
+            raise CacheprobeError(f"{path}: not written by cacheprobe export")
+        if about["format_version"] > FORMAT_VERSION:
+            raise CacheprobeError(f"{path}: written by a newer cacheprobe; upgrade to read it")
+        return pl.read_parquet(data, columns=columns), about
+    except FileNotFoundError as error:
+        raise CacheprobeError(f"{path}: missing from the export") from error
+    except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise CacheprobeError(f"{path}: cannot be read: {reason(error)}") from error

@@ -1,0 +1,1 @@
+"""From facts to the ledger: each request's cause and price."""

@@ -1,0 +1,27 @@
+"""A fork repeats its parent's lines. Each counts once, in the oldest file."""
+
+import polars as pl
+
+_TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
+_NO_OWN_KEY = pl.col("copy_key").is_null()
+
+SIDE_CALL_KEY = pl.struct("entry_id", "started_at", *_TOKENS).hash()
+REQUEST_KEY = pl.when(_NO_OWN_KEY).then(SIDE_CALL_KEY).otherwise(pl.col("copy_key").hash())
+PROBE_KEY = pl.struct("entry_id", "logged_at", pl.col("kind").cast(pl.String)).hash()
+
+
+def oldest_first(sessions: pl.DataFrame) -> pl.DataFrame:
+    return sessions.sort("started_at", pl.col("file").cast(pl.String), "log_id", nulls_last=True)
+
+
+def split_copies(
+    rows: pl.DataFrame, sessions: pl.DataFrame, key: pl.Expr
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return the originals, in the order of `sessions`, and their copies. Both gain `key`."""
+    rank = pl.col("log_id").replace_strict(
+        sessions["log_id"], pl.int_range(sessions.height, eager=True)
+    )
+    rows = rows.with_columns(key=key)
+    order = rows.select(pl.arg_sort_by(rank, "line")).to_series()
+    original = rows["key"].gather(order).is_first_distinct()
+    return rows[order.filter(original)], rows[order.filter(~original)]
