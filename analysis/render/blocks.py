@@ -1,0 +1,40 @@
+"""A document, whatever it is drawn as. All text is plain: each format does its own escaping."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    tone: Literal["plain", "answer", "note", "warning"] = "plain"
+
+
+@dataclass(frozen=True)
+class Items:
+    """A list, each item a lead-in and its text."""
+
+    items: Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Fields:
+    """Names and their values."""
+
+    fields: Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    text_columns: Sequence[int] = (0,)  # the others hold figures
+
+
+Block = Heading | Paragraph | Items | Fields | Table

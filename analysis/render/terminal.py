@@ -1,0 +1,80 @@
+"""Blocks as rich renderables."""
+
+from collections.abc import Iterable, Iterator
+
+import rich.box
+import rich.table
+from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
+from rich.rule import Rule
+from rich.text import Text
+
+from cacheprobe.analysis.render.blocks import Block, Fields, Heading, Items, Paragraph, Table
+from cacheprobe.analysis.text import visible
+
+_STYLES = {"plain": "", "answer": "bold", "note": "dim", "warning": "yellow"}
+
+
+def renderable(blocks: Iterable[Block]) -> Group:
+    return Group(*_spaced(blocks))
+
+
+def plain_text(blocks: Iterable[Block]) -> str:
+    console = Console(width=80, color_system=None, force_jupyter=False, force_terminal=False)
+    with console.capture() as capture:
+        console.print(renderable(blocks))
+    return "".join(f"{line.rstrip()}\n" for line in capture.get().splitlines())
+
+
+def _text(text: str, style: str = "") -> Text:
+    """A Text is never read as markup."""
+    return Text(visible(text), style, overflow="fold")
+
+
+def _spaced(blocks: Iterable[Block]) -> Iterator[RenderableType]:
+    """A blank line between blocks, but not within the opening answer."""
+    was_answer = None
+    for block in blocks:
+        is_answer = isinstance(block, Paragraph) and block.tone == "answer"
+        if was_answer is not None and not (was_answer and is_answer):
+            yield ""
+        was_answer = is_answer
+        yield _draw(block)
+
+
+def _draw(block: Block) -> RenderableType:
+    match block:
+        case Heading(text):
+            return Rule(_text(text, "bold cyan"), align="left", style="cyan")
+        case Paragraph(text, tone):
+            return _text(text, _STYLES[tone])
+        case Items(items):
+            texts = (Text.assemble(_text(lead, "bold"), " ", _text(text)) for lead, text in items)
+            return _grid((Text("-"), text) for text in texts)
+        case Fields(fields):
+            return _grid((_text(f" {name} ", "dim"), _text(text)) for name, text in fields)
+        case Table():
+            return Padding(_table(block), (0, 0, 0, 1), expand=False)
+
+
+def _grid(rows: Iterable[tuple[Text, Text]]) -> rich.table.Table:
+    grid = rich.table.Table.grid(padding=(0, 1))
+    grid.add_column(no_wrap=True)
+    grid.add_column(overflow="fold")
+    for row in rows:
+        grid.add_row(*row)
+    return grid
+
+
+def _table(block: Table) -> rich.table.Table:
+    table = rich.table.Table(
+        box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1)
+    )
+    for number, name in enumerate(block.columns):
+        if number in block.text_columns:
+            table.add_column(_text(name), overflow="fold")
+        else:
+            table.add_column(_text(name), justify="right", no_wrap=True)
+    for row in block.rows:
+        table.add_row(*map(_text, row))
+    return table

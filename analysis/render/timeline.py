@@ -1,0 +1,84 @@
+"""The wording of `explain`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from cacheprobe.analysis.render.blocks import Block, Fields, Heading, Paragraph
+from cacheprobe.analysis.render.words import (
+    CAUSES,
+    count,
+    duration,
+    hit_rate,
+    listed,
+    minute,
+    tokens,
+    usd,
+)
+from cacheprobe.analysis.sections.timeline import Step, Timeline
+
+_SURVIVED = {
+    "nothing": "nothing of the prefix survived",
+    "system_and_tools": "about the system prompt and tools survived",
+    "part_of_history": "part of the history survived",
+}
+
+
+class SectionDiff(NamedTuple):
+    """Where a section of the system prompt first differs. It holds prompt text."""
+
+    section: str
+    line: int
+    old: list[str]
+    new: list[str]
+
+
+def timeline_blocks(
+    timeline: Timeline, diffs: Mapping[int, Sequence[SectionDiff]]
+) -> Iterator[Block]:
+    totals = timeline.totals
+    yield Paragraph(
+        f"{count(totals.misses, 'miss', 'misses')} in {count(totals.requests, 'request')}: "
+        f"{tokens(totals.rebilled_tokens)} tokens paid twice. "
+        f"Waste {usd(totals.wasted_usd)}, bill {usd(totals.cost_usd)}.",
+        "answer",
+    )
+    about = {
+        "Session": f"{timeline.session_id} ({timeline.agent})",
+        "Project": timeline.project,
+        "File": timeline.file,
+    }
+    yield Fields([(name, text) for name, text in about.items() if text])
+    for step in timeline.steps:
+        if step.misses:
+            yield Heading(f"{minute(step.started_at)}  line {step.line}  {CAUSES[step.cause]}")
+            yield Fields(list(_miss(step, diffs.get(step.line, ()))))
+        else:
+            yield Paragraph(_no_miss(step), "note")
+
+
+def _no_miss(step: Step) -> str:
+    lines = f"line {step.line}" if step.requests == 1 else f"lines {step.line}-{step.last_line}"
+    if step.cause == "none":
+        rate = hit_rate(step.hit_tokens, step.miss_tokens)
+        what = f"{count(step.requests, 'healthy request')}, {rate} hit"
+    else:
+        what = f"{CAUSES[step.cause]}, {tokens(step.miss_tokens)} new tokens"
+    return f"{minute(step.started_at)}  {lines}  {what}, {usd(step.cost_usd)}"
+
+
+def _miss(step: Step, diffs: Sequence[SectionDiff]) -> Iterator[tuple[str, str]]:
+    place = "opening a turn" if step.turn_first else "within a turn"
+    yield (
+        "Lost",
+        f"{step.rebilled_tokens:,} tokens, {usd(step.wasted_usd)}; "
+        f"{place}, after {duration(step.idle_s or 0)} idle",
+    )
+    yield "Cause", f"{step.cause}: {step.evidence}"
+    if step.changed_parts:
+        yield "Changed", listed(step.changed_parts)
+    if step.cause == "unexplained" and step.survived:
+        yield "Lead", f"{_SURVIVED[step.survived]} ({step.hit_tokens:,} tokens read)"
+    for diff in diffs:
+        yield "Section", f"{diff.section}, from its line {diff.line}"
+        yield from (("  was", text) for text in diff.old)
+        yield from (("  now", text) for text in diff.new)

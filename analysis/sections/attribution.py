@@ -1,0 +1,95 @@
+"""Part 3: the matrix over eligible turns, and the ledger of causes over all requests."""
+
+from datetime import datetime
+
+import polars as pl
+from msgspec import Struct
+
+from cacheprobe.analysis.dataset import Dataset
+from cacheprobe.analysis.schemas import CAUSE
+from cacheprobe.analysis.sections.leads import Leads, leads
+from cacheprobe.analysis.sections.tallies import (
+    REQUEST_TALLY,
+    TURN_TALLY,
+    RequestTally,
+    TurnTally,
+    by_key,
+    counts,
+    one,
+    rows,
+)
+
+_COSTLIEST = 5
+
+
+class Miss(Struct):
+    session_id: str | None
+    file: str
+    line: int
+    started_at: datetime
+    rebilled_tokens: int
+    wasted_usd: float | None
+    cause: str
+    evidence: str
+
+
+class Attribution(Struct):
+    eligible_turns: int
+    changed: TurnTally
+    unchanged: TurnTally
+    excluded: dict[str, int]
+    parts: dict[str, int]
+    causes: dict[str, RequestTally]
+    costliest: list[Miss]
+    leads: Leads | None
+
+
+def exclusions(max_gap_s: float) -> dict[str, pl.Expr]:
+    """A turn stays out of the matrix for the first of these that fits."""
+    return {
+        "first_turn": pl.col("first_turn"),
+        "long_gap": pl.col("idle_s") >= max_gap_s,
+        "model_switch": pl.col("model_switch"),
+        "not_covered": ~pl.col("covered"),
+    }
+
+
+def excluded_for(max_gap_s: float) -> pl.Expr:
+    rules = exclusions(max_gap_s).items()
+    return pl.coalesce(pl.when(fits).then(pl.lit(name)) for name, fits in rules)
+
+
+def attribution(data: Dataset, misses: pl.DataFrame, max_gap_s: float) -> Attribution:
+    turns = data.turns.with_columns(excluded=excluded_for(max_gap_s))
+    eligible = turns.filter(pl.col("excluded").is_null())
+    changed, unchanged = (eligible.filter(prefix_changed=side) for side in (True, False))
+    costliest = misses.lazy().sort(
+        "wasted_usd", "rebilled_tokens", descending=True, nulls_last=True, maintain_order=True
+    )
+    return Attribution(
+        eligible_turns=eligible.height,
+        changed=TurnTally(**one(changed.lazy().select(TURN_TALLY))),
+        unchanged=TurnTally(**one(unchanged.lazy().select(TURN_TALLY))),
+        excluded=dict.fromkeys(exclusions(max_gap_s), 0) | counts(turns["excluded"]),
+        parts=counts(changed["changed_parts"].explode()),
+        causes=ledger(data.requests),
+        costliest=rows(costliest.head(_COSTLIEST).select(Miss.__struct_fields__), Miss),
+        leads=leads(data.requests, misses),
+    )
+
+
+def ledger(requests: pl.DataFrame) -> dict[str, RequestTally]:
+    """Every cause, the costliest first. The rows add up to the overview's totals."""
+    totals = (
+        requests.lazy()
+        .group_by("cause")
+        .agg(REQUEST_TALLY)
+        .sort(
+            pl.col("wasted_usd").fill_null(0),
+            "rebilled_tokens",
+            "cause",
+            descending=[True, True, False],
+        )
+    )
+    found = by_key(totals, "cause", RequestTally)
+    return found | {cause: RequestTally() for cause in CAUSE.categories if cause not in found}

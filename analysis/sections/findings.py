@@ -1,0 +1,45 @@
+"""All the parts together. This is the JSON report."""
+
+from msgspec import Struct
+
+from cacheprobe.analysis.dataset import Dataset
+from cacheprobe.analysis.ledger.causes import IS_MISS
+from cacheprobe.analysis.sections.attribution import Attribution, attribution
+from cacheprobe.analysis.sections.baseline import HitRates, baseline, hit_rates
+from cacheprobe.analysis.sections.breakdown import Breakdown, By, breakdown
+from cacheprobe.analysis.sections.decision import Decision, decision
+from cacheprobe.analysis.sections.drift import Drift, drift
+from cacheprobe.analysis.sections.overview import Overview, overview
+from cacheprobe.analysis.sections.tallies import TurnTally
+from cacheprobe.analysis.sections.what_if import what_if
+from cacheprobe.analysis.settings import Thresholds
+
+SCHEMA_VERSION = 1
+
+
+class Findings(Struct, omit_defaults=True):
+    schema_version: int
+    overview: Overview
+    baseline: dict[str, TurnTally]
+    hit_rates: HitRates
+    attribution: Attribution
+    drift: Drift
+    decision: Decision
+    breakdown: Breakdown | None = None
+
+
+def findings(data: Dataset, limits: Thresholds, by: By | None) -> Findings:
+    misses = data.requests.filter(IS_MISS)
+    totals = overview(data)
+    matrix = attribution(data, misses, limits.max_gap_s)
+    fixes = what_if(data.requests, misses, data._provenance.ttl_s)
+    return Findings(
+        SCHEMA_VERSION,
+        totals,
+        baseline(data.turns),
+        hit_rates(data.requests),
+        matrix,
+        drift(data.probes),
+        decision(data.requests, misses, totals, matrix, fixes, limits),
+        breakdown(data.requests, by) if by else None,
+    )

@@ -1,0 +1,141 @@
+"""Part 1: what was read, and what it cost."""
+
+from datetime import datetime
+from typing import Any
+
+import polars as pl
+from msgspec import Struct
+
+from cacheprobe.analysis.dataset import Dataset
+from cacheprobe.analysis.ledger.causes import IS_MISS
+from cacheprobe.analysis.ledger.prices import COST, WASTE
+from cacheprobe.analysis.schemas import HIT, PROMPT, TOKENS, collect
+from cacheprobe.analysis.sections.tallies import counts, one, ratio
+
+_KIND = pl.col("kind")
+_UNPRICED = pl.col("cost_usd").is_null()
+
+
+class Lookups(Struct):
+    """What a PromptCache logged through the recorder."""
+
+    lookups: int
+    full_hits: int
+    prefix_hits: int
+    calls_saved: int
+
+
+class Overview(Struct):
+    sessions: int
+    sessions_with_probe: int
+    sessions_with_two_probes: int
+    synthetic_sessions: int
+    agents: dict[str, int]
+    requests: int
+    turns: int
+    misses: int
+    first_request_at: datetime | None
+    last_request_at: datetime | None
+    requests_before_since: int
+    error_entries: int
+    error_messages: dict[str, int]
+    malformed_lines: int
+    skipped_files: int
+    duplicate_requests: int
+    unmetered_requests: int
+    input_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    cache_write_1h_tokens: int
+    output_tokens: int
+    rebilled_tokens: int
+    cost_usd: float | None
+    wasted_usd: float | None
+    wasted_share: float | None
+    side_cost_usd: float | None
+    unpriced_tokens: int
+    unpriced_rebilled_tokens: int
+    unpriced_side_tokens: int
+    unpriced_models: list[str]
+    models_without_caching: list[str]
+    prompt_cache: Lookups
+
+
+def overview(data: Dataset) -> Overview:
+    time, since = pl.col("started_at"), data._provenance.selection.since
+    requests = one(
+        data.requests.lazy().select(
+            pl.col(*TOKENS, "rebilled_tokens").sum(),
+            COST,
+            WASTE,
+            requests=pl.len(),
+            turns=pl.col("turn_first").sum(),
+            misses=IS_MISS.sum(),
+            first_request_at=time.min(),
+            last_request_at=time.max(),
+            requests_before_since=(time < since).sum() if since else 0,
+            unpriced_tokens=(PROMPT + pl.col("output_tokens")).filter(_UNPRICED).sum(),
+            unpriced_rebilled_tokens=(
+                pl.col("rebilled_tokens").filter(pl.col("wasted_usd").is_null()).sum()
+            ),
+        )
+    )
+    sessions = one(
+        data.sessions.lazy().select(
+            pl.col("malformed_lines", "duplicate_requests", "unpriced_side_tokens").sum(),
+            sessions=pl.len(),
+            sessions_with_probe=pl.col("has_probe").sum(),
+            synthetic_sessions=pl.col("synthetic").sum(),
+            side_cost_usd=pl.col("side_cost_usd").sum().round(7),
+        )
+    )
+    if sessions["unpriced_side_tokens"] and not sessions["side_cost_usd"]:
+        sessions["side_cost_usd"] = None
+    probes = one(
+        data.probes.lazy().select(
+            sessions_with_two_probes=pl.col("log_id").filter("second_probe").n_unique(),
+            error_entries=(_KIND == "error").sum(),
+            unmetered_requests=(_KIND == "unmetered").sum(),
+        )
+    )
+    return Overview(
+        **requests,
+        **sessions,
+        **probes,
+        **_notable_models(data.requests),
+        wasted_share=ratio(requests["wasted_usd"], requests["cost_usd"]),
+        agents=counts(data.sessions["agent"]),
+        error_messages=counts(data.probes["error"]),
+        skipped_files=len(data._provenance.skipped),
+        prompt_cache=_lookups(data.probes),
+    )
+
+
+def _notable_models(requests: pl.DataFrame) -> dict[str, Any]:
+    models = collect(
+        requests.lazy()
+        .group_by("model")
+        .agg(
+            unpriced_models=(_UNPRICED | pl.col("wasted_usd").is_null()).any(),
+            cached=(HIT + pl.col("cache_write_tokens")).sum(),
+            follows_itself=(pl.col("previous_line").is_not_null() & ~pl.col("model_switch")).any(),
+        )
+        .with_columns(
+            pl.col("model").cast(pl.String).fill_null("unknown"),
+            models_without_caching=(pl.col("cached") == 0) & pl.col("follows_itself"),
+        )
+        .sort("model")
+    )
+    lists = ("unpriced_models", "models_without_caching")
+    return {name: models.filter(name)["model"].to_list() for name in lists}
+
+
+def _lookups(probes: pl.DataFrame) -> Lookups:
+    outcome = pl.col("outcome")
+    totals = probes.lazy().select(
+        lookups=outcome.count(),
+        full_hits=(outcome == "full").sum(),
+        prefix_hits=(outcome == "prefix").sum(),
+        calls_saved=pl.col("saved_call").sum(),
+    )
+    return Lookups(**one(totals))

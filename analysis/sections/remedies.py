@@ -1,0 +1,41 @@
+"""What to do about each part of the prefix that moved."""
+
+import polars as pl
+from msgspec import Struct
+
+from cacheprobe.analysis.ledger.causes import LAYER, PART, PREFIX_LAYERS
+from cacheprobe.analysis.sections.fixes import SENT_HASHES
+from cacheprobe.analysis.sections.tallies import counts
+from cacheprobe.analysis.sources import SOURCES
+
+
+class Remedy(Struct):
+    parts: list[str]
+    misses: int
+    action: str
+
+
+def remedies(misses: pl.DataFrame) -> list[Remedy]:
+    """The commonest first."""
+    # spFull and toolsSent move with any input, so they are the lead only when no input moved.
+    prefix = pl.col("changes").list.filter(LAYER.is_in(PREFIX_LAYERS))
+    inputs = prefix.list.filter(~PART.is_in(SENT_HASHES))
+    parts = (
+        misses.with_row_index("miss")
+        .select("miss", "agent", part=pl.when(inputs.list.len() > 0).then(inputs).otherwise(prefix))
+        .explode("part")
+        .unnest("part")
+    )
+    kinds = parts.select("agent", "layer", "name").unique()
+    actions = pl.Series("action", [_remedy(*kind) for kind in kinds.iter_rows()], pl.String)
+    parts = parts.join(kinds.with_columns(actions), on=kinds.columns).drop_nulls("action")
+    found = [
+        Remedy(list(counts(rows["name"])), rows["miss"].n_unique(), action)
+        for (action,), rows in parts.group_by("action")
+    ]
+    return sorted(found, key=lambda remedy: (-remedy.misses, remedy.action))
+
+
+def _remedy(agent: str, layer: str, name: str) -> str | None:
+    known = SOURCES[agent].remedies if agent in SOURCES else {}
+    return (None if layer == "tools" else known.get(name)) or known.get(layer)

@@ -1,0 +1,3 @@
+from cacheprobe.cli import main
+
+main()

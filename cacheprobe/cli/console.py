@@ -1,0 +1,91 @@
+"""Results go to stdout or a file; warnings and progress to stderr."""
+
+import io
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cacheprobe.analysis.errors import CacheprobeError
+from cacheprobe.analysis.text import visible
+
+if TYPE_CHECKING:
+    from cacheprobe.analysis.dataset import Dataset
+    from cacheprobe.analysis.render.document import Document, Format
+
+_LONG_SCAN_BYTES = 100 * 2**20
+_SUFFIXES: dict[str, "Format"] = {".json": "json", ".md": "markdown"}
+
+
+def tell(*lines: str) -> None:
+    for line in lines:
+        print(visible(line), file=sys.stderr)
+
+
+class _Teller(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """The options that were set, so that each default stands once, in the library."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def load(paths: list[str] | None, **options: Any) -> "Dataset":
+    from cacheprobe import load
+
+    log = logging.getLogger("cacheprobe")
+    log.handlers, log.propagate = [_Teller()], False
+    log.setLevel(logging.INFO)
+    with _progress_bar() as progress:
+        data = load(*paths or (), progress=progress, **given(**options))
+    if data.requests.is_empty():
+        tell("notice: no requests are left; a filter may be too narrow")
+    return data
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bar = Progress(console=Console(stderr=True), transient=True)
+    task = bar.add_task("Reading logs")
+    with ExitStack() as shown:
+
+        def advance(done: int, total: int) -> None:
+            bar.update(task, completed=done, total=total)
+            if done == total:
+                shown.close()
+            elif total >= _LONG_SCAN_BYTES and not bar.live.is_started:
+                shown.enter_context(bar)
+
+        yield advance
+
+
+def show(document: "Document", format: "Format | None", output: Path | None) -> None:
+    format = format or _SUFFIXES.get(output.suffix.lower() if output else "", "table")
+    if output:
+        from cacheprobe.analysis.atomic import replacing
+
+        if ".jsonl" in output.suffixes:
+            raise CacheprobeError(f"will not write over {output}, which is named like a log")
+        text = document.render(format).encode()
+        with replacing(output) as file:
+            file.write(text)
+        return
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a name that this terminal cannot encode
+    if format == "table" and sys.stdout.isatty():
+        from rich.console import Console
+
+        console = Console()
+        console.print(document, width=min(console.width, 100))
+    else:
+        sys.stdout.write(document.render(format))

@@ -1,0 +1,41 @@
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
+
+from cacheprobe.cli import console, options
+
+
+def demo(
+    format: options.Format = None,
+    output: options.Output = None,
+    keep: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Keep the sessions here, to try other commands on."),
+    ] = None,
+    cache: Annotated[
+        bool, typer.Option("--cache", help="Show prompt_cache's six scenarios instead.")
+    ] = False,
+) -> None:
+    """Report on synthetic sessions, to see what you would get.
+
+    Example: cacheprobe demo --keep demo-logs
+    """
+    if cache:
+        raise typer.Exit(0 if _cache_scenarios() else 1)
+    import cacheprobe
+
+    with TemporaryDirectory() as scratch:
+        data = console.load([str(cacheprobe.demo_sessions(keep or scratch))], index=False)
+    console.show(cacheprobe.report(data), format, output)
+
+
+def _cache_scenarios() -> bool:
+    from cacheprobe.prompt_cache import scenarios
+
+    results = scenarios.run()
+    for result in results:
+        verdict = "ok" if result.passed else f"FAILED: expected {result.expected}"
+        print(f"{result.name:<20}{result.observed:<44}{verdict}")
+    return all(result.passed for result in results)

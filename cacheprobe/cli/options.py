@@ -1,0 +1,81 @@
+"""The arguments and options that commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+
+def _choosing(*names: str, metavar: str, help: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel="What to read")
+
+
+def _running(*names: str, help: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel="How to read it")
+
+
+Paths = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="PATH",
+        help="Logs, folders, exports or URLs. Default: each agent's own folder.",
+    ),
+]
+Since = Annotated[
+    str | None,
+    _choosing(
+        metavar="WHEN",
+        help="Files modified since then, whole: 7d, 12h, 2026-12-01 or an ISO time.",
+    ),
+]
+From = Annotated[str | None, _choosing("--from", metavar="WHEN", help="Requests from then on.")]
+To = Annotated[
+    str | None,
+    _choosing("--to", metavar="WHEN", help="Requests before then. A date is that day's start."),
+]
+Exclude = Annotated[
+    list[str] | None, _choosing(metavar="GLOB", help="Leave out these files or folders.")
+]
+Agent = Annotated[list[str] | None, _choosing(metavar="NAME", help="Only this agent's logs.")]
+Project = Annotated[
+    list[str] | None, _choosing(metavar="NAME", help="Only this project: a path, name or glob.")
+]
+Model = Annotated[
+    list[str] | None, _choosing(metavar="NAME", help="Only this model: its id, a part or a glob.")
+]
+Prices = Annotated[
+    Path | None, _running(metavar="FILE", help="Your own prices, in TOML: see docs/prices.md.")
+]
+Ttl = Annotated[
+    str | None, _running(metavar="TIME", help="The cache's lifetime for every model, such as 10m.")
+]
+NoIndex = Annotated[
+    bool, _running("--no-index", help="Read every log again, and keep nothing for the next run.")
+]
+Scheduler = Annotated[
+    str | None, _running(metavar="ADDRESS", help="Read the logs on this Dask cluster.")
+]
+Format = Annotated[
+    Literal["table", "json", "markdown"] | None,
+    typer.Option("--format", help="Default: by the name of --output, else table."),
+]
+Output = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write here, not to stdout.")
+]
+
+
+def percent(text: str) -> float:
+    """Read 30 or 30% as 0.3."""
+    try:
+        number = float(text.removesuffix("%"))
+    except ValueError:
+        number = -1
+    if not 0 <= number <= 100:
+        raise typer.BadParameter(f"'{text}' is not a percentage from 0 to 100")
+    return number / 100
+
+
+def share(text: str) -> float:
+    """Read 30, 30% or 0.3 as 0.3. No one sets a verdict's threshold below one percent."""
+    value = percent(text)
+    return float(text) if value <= 0.01 and not text.endswith("%") else value

@@ -1,0 +1,90 @@
+from typing import Annotated, Any, Literal
+
+import typer
+
+from cacheprobe.analysis.errors import CacheprobeError
+from cacheprobe.cli import console, options
+
+
+def _threshold(metavar: str, help: str, **more: Any) -> Any:
+    return typer.Option(metavar=metavar, help=help, rich_help_panel="Verdict", **more)
+
+
+def report(
+    paths: options.Paths = None,
+    format: options.Format = None,
+    output: options.Output = None,
+    by: Annotated[
+        Literal["project", "model", "day", "session", "agent", "label"] | None,
+        typer.Option(
+            metavar="KEY", help="Add a table by project, model, day, session, agent or label."
+        ),
+    ] = None,
+    fail_over: Annotated[
+        float | None,
+        typer.Option(
+            metavar="PERCENT",
+            parser=options.percent,
+            help="Exit with 1 if the waste is over this percentage of the bill.",
+        ),
+    ] = None,
+    since: options.Since = None,
+    start: options.From = None,
+    end: options.To = None,
+    exclude: options.Exclude = None,
+    agent: options.Agent = None,
+    project: options.Project = None,
+    model: options.Model = None,
+    prices: options.Prices = None,
+    ttl: options.Ttl = None,
+    no_index: options.NoIndex = False,
+    scheduler: options.Scheduler = None,
+    max_gap: Annotated[
+        str | None, _threshold("TIME", "Leave out turns idle this long. Default: 30m.")
+    ] = None,
+    min_turns: Annotated[
+        int | None, _threshold("N", "Eligible turns that a verdict needs. Default: 200.")
+    ] = None,
+    go: Annotated[
+        float | None, _threshold("SHARE", "GO from this share. Default: 50%.", parser=options.share)
+    ] = None,
+    no_go: Annotated[
+        float | None,
+        _threshold("SHARE", "NO-GO up to this share. Default: 30%.", parser=options.share),
+    ] = None,
+) -> None:
+    """Say what was paid twice, why, and which fix pays.
+
+    Example: cacheprobe report ~/.pi/agent/sessions --since 7d
+    """
+    import cacheprobe
+
+    data = console.load(
+        paths,
+        since=since,
+        start=start,
+        end=end,
+        exclude=exclude,
+        agent=agent,
+        project=project,
+        model=model,
+        prices=prices,
+        ttl=ttl,
+        index=not no_index,
+        scheduler=scheduler,
+    )
+    limits = console.given(max_gap=max_gap, min_turns=min_turns, go=go, no_go=no_go)
+    result = cacheprobe.report(data, by=by, **limits)
+    console.show(result, format, output)
+    if fail_over is not None:
+        _gate(result.to_dict()["overview"], fail_over)
+
+
+def _gate(totals: dict[str, Any], limit: float) -> None:
+    if totals["wasted_usd"] is None:
+        raise CacheprobeError("--fail-over cannot judge waste with no price: give --prices FILE")
+    if totals["unpriced_rebilled_tokens"]:
+        console.tell("warning: --fail-over judges only the waste that has a price")
+    if (share := totals["wasted_share"] or 0) > limit:
+        console.tell(f"waste is {share:.1%} of the bill, over the limit of {limit * 100:g}%")
+        raise typer.Exit(1)

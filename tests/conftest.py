@@ -1,0 +1,55 @@
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+_AGENT_SETTINGS = ("PI_", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "OPENCLAW_", "XDG_")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_home(tmp_path_factory):
+    """No test sees the user's logs, index or time zone."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(_AGENT_SETTINGS)]:
+            patch.delenv(name)
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("TZ", "UTC")
+        time.tzset()
+        yield
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """An empty home folder for this test alone."""
+    folder = tmp_path / "home"
+    folder.mkdir()
+    monkeypatch.setenv("HOME", str(folder))
+    return folder
+
+
+@pytest.fixture
+def cli():
+    """Run the command as a user would, and check its exit code."""
+
+    def run(*args, code=0, **env):
+        command = [sys.executable, "-m", "cacheprobe", *map(str, args)]
+        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | env)
+        assert "Traceback" not in done.stderr, done.stderr
+        assert done.returncode == code, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def demo_logs(tmp_path_factory):
+    import cacheprobe
+
+    return cacheprobe.demo_sessions(tmp_path_factory.mktemp("demo"))
