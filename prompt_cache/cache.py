@@ -5,7 +5,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, aclosing
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast, overload
 
@@ -123,9 +123,11 @@ class PromptCache:
         tags: Tags = (),
     ) -> Generator[T, None, None]:
         """Replay a full hit's chunks, or pass on the call's and store them once they end."""
-        return self._calls.stream(self._slot(messages, request, ttl, tags, _STREAM_SCOPE), call)
+        # Keyed on the first read, as the call is made then: `messages` may have changed since.
+        slot = self._slot(messages, request, ttl, tags, _STREAM_SCOPE)
+        yield from self._calls.stream(slot, call)
 
-    def astream(
+    async def astream(
         self,
         messages: Messages,
         call: Engine[AsyncStream[T]],
@@ -135,7 +137,10 @@ class PromptCache:
         tags: Tags = (),
     ) -> AsyncGenerator[T, None]:
         """Like `stream`, for an async engine."""
-        return self._calls.astream(self._slot(messages, request, ttl, tags, _STREAM_SCOPE), call)
+        slot = self._slot(messages, request, ttl, tags, _STREAM_SCOPE)
+        async with aclosing(self._calls.astream(slot, call)) as chunks:
+            async for chunk in chunks:
+                yield chunk
 
     @overload
     def cached(

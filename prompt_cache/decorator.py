@@ -10,7 +10,7 @@ from typing import Any
 
 from cacheprobe.prompt_cache.calls import Calls, Engine
 from cacheprobe.prompt_cache.entry import Hit, Slot
-from cacheprobe.prompt_cache.keys import Messages, Request
+from cacheprobe.prompt_cache.keys import Messages, Request, UnkeyableError
 
 Function = Callable[..., Any]
 
@@ -61,7 +61,10 @@ def wrap(
         def call(hit: Hit | None) -> Any:
             return function(*args, **kwargs, **dict.fromkeys(placeholder, hit))
 
-        return slot_for(messages, request, f"{kind} {name}"), call
+        try:
+            return slot_for(messages, request, f"{kind} {name}"), call
+        except UnkeyableError as error:
+            raise TypeError(f"{error}, or list the argument in ignore=") from None
 
     def plain(*args: Any, **kwargs: Any) -> Any:
         return calls.run(*prepare("reply", args, kwargs))

@@ -3,9 +3,12 @@
 import dataclasses
 import hashlib
 import json
+import math
 from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import Any
+
+import msgspec
 
 Messages = Sequence[Any]
 Request = Mapping[str, Any]
@@ -25,6 +28,10 @@ IGNORED_FIELDS = frozenset(
 )
 
 
+class UnkeyableError(TypeError):
+    """A request holds an object that has no stable form."""
+
+
 def cache_key(messages: Messages, request: Request | None = None) -> str:
     """Return the 16 hex digits under which the reply to `messages` is stored."""
     return prefix_digests(messages, request)[-1][:KEY_LENGTH]
@@ -36,15 +43,15 @@ def prefix_digests(messages: Messages, request: Request | None, scope: str = "")
         raise TypeError(f"messages must be a list of messages, not {type(messages).__name__}")
     if not messages:
         raise ValueError("messages is empty")
-    running = hashlib.sha256(_serialise([scope, _namespace(request, messages)]).encode())
     digests = []
-    for message in messages:
-        text = _serialise(message)
-        if '"cache_control":' in text:
-            text = _serialise(_without_breakpoints(json.loads(text)))
-        # JSON escapes its newlines, so no content can pass for a boundary.
-        running.update(f"\n{text}".encode())
-        digests.append(running.hexdigest())
+    try:
+        running = hashlib.sha256(_serialise(_plain([scope, _namespace(request, messages)])))
+        for message in messages:
+            # JSON escapes its newlines, so no content can pass for a boundary.
+            running.update(b"\n" + _serialise(_without_breakpoints(_plain(message))))
+            digests.append(running.hexdigest())
+    except RecursionError:
+        raise ValueError("cannot make a cache key: the request contains itself") from None
     return digests
 
 
@@ -65,9 +72,10 @@ def _namespace(request: Request | None, messages: Messages) -> dict[str, Any]:
 def _without_breakpoints(message: Any) -> Any:
     """Agents move `cache_control` to the last block on each turn, which would end every match."""
     content = message.get("content") if isinstance(message, dict) else None
-    for block in content if isinstance(content, list) else ():
-        if isinstance(block, dict):
-            block.pop("cache_control", None)
+    if isinstance(content, list):
+        for block in content:
+            if isinstance(block, dict):
+                block.pop("cache_control", None)
     return message
 
 
@@ -76,28 +84,64 @@ def _is_left_out(value: object) -> bool:
     return type(value).__name__ in ("NotGiven", "Omit")
 
 
-def _as_json(value: Any) -> Any:
+def _plain(value: Any) -> Any:
+    """Copy a value as JSON data, and mark each thing that JSON would confuse with another."""
     kind = type(value)
-    if isinstance(value, type):
-        if hasattr(value, "model_json_schema"):
+    if kind is dict:
+        return {
+            name if type(name) is str else _plain_name(name): (
+                item if type(item) is str else _plain(item)
+            )
+            for name, item in value.items()
+        }
+    if kind is list or kind is tuple:
+        return [_plain(item) for item in value]
+    if value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value)):
+        return value
+    return _plain(_unwrapped(value))
+
+
+def _plain_name(name: object) -> str:
+    """Spell a dict's key as it is sent: `{50256: -100}` goes out as `{"50256": -100}`."""
+    plain = _plain(name)
+    return plain if isinstance(plain, str) else _serialise(plain).decode()
+
+
+def _unwrapped(value: Any) -> Any:
+    kind = type(value)
+    match value:
+        case type() if hasattr(value, "model_json_schema"):
             return {"$schema of": value.__qualname__, "schema": value.model_json_schema()}
-    elif hasattr(value, "model_dump"):
-        fields = value.model_dump(
-            by_alias=True, exclude_none=True, serialize_as_any=True, warnings=False
-        )
-        return _labelled(kind, fields)
-    elif dataclasses.is_dataclass(value):
-        return _labelled(kind, {f.name: getattr(value, f.name) for f in dataclasses.fields(value)})
-    elif isinstance(value, Mapping):
-        return dict(value)
-    elif isinstance(value, bytes | bytearray):
-        return {"$bytes": hashlib.sha256(value).hexdigest()}
-    elif isinstance(value, Enum):
-        return {"$enum": kind.__qualname__, "value": value.value}
-    elif _is_left_out(value):
-        return {"$class": kind.__name__}
+        case str():
+            return str.__str__(value)
+        case int():
+            return int(value)
+        case float():
+            return float(value) if math.isfinite(value) else {"$float": repr(float(value))}
+        case bytes() | bytearray():
+            return {"$bytes": hashlib.sha256(value).hexdigest()}
+        case Enum():
+            return {"$enum": kind.__qualname__, "value": value.value}
+        case Mapping():
+            return dict(value)
+        case tuple() if hasattr(value, "_asdict"):
+            return _labelled(kind, value._asdict())
+        case list() | tuple():
+            return list(value)
+        case _ if hasattr(kind, "model_dump"):
+            fields = value.model_dump(
+                by_alias=True, exclude_none=True, serialize_as_any=True, warnings=False
+            )
+            return _labelled(kind, fields)
+        case _ if dataclasses.is_dataclass(kind):
+            names = [field.name for field in dataclasses.fields(kind)]
+            return _labelled(kind, {name: getattr(value, name) for name in names})
+        case _ if _is_left_out(value):
+            return {"$class": kind.__name__}
     # A repr may leave out state or hold an address, so there is no safe guess.
-    raise TypeError(f"a {kind.__qualname__} has no stable form; pass plain data in its place")
+    raise UnkeyableError(
+        f"cannot make a cache key from a value of type {kind.__qualname__}; pass plain data"
+    )
 
 
 def _labelled(kind: type, fields: Any) -> Any:
@@ -107,13 +151,11 @@ def _labelled(kind: type, fields: Any) -> Any:
     return {"$class": kind.__qualname__, "fields": fields}
 
 
-_encode = json.JSONEncoder(
-    sort_keys=True, separators=(",", ":"), check_circular=False, default=_as_json
-).encode
+_encode = msgspec.json.Encoder(order="sorted").encode
 
 
-def _serialise(value: object) -> str:
+def _serialise(plain: object) -> bytes:
     try:
-        return _encode(value)
-    except (TypeError, RecursionError) as error:
-        raise TypeError(f"cannot make a cache key: {error}") from None
+        return _encode(plain)
+    except UnicodeEncodeError:  # Half an emoji, as in truncated tool output, has no UTF-8 form.
+        return json.dumps(plain, sort_keys=True).encode()

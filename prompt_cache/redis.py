@@ -62,7 +62,7 @@ class RedisStore:
             "max_connections": 10_000,  # One for each thread; the default of 100 fails the rest.
         }
         self.tally = Tally()
-        self._client: Any = redis.Redis.from_url(url, **defaults | options)
+        self._client: Any = redis.Redis.from_url(url, decode_responses=False, **defaults | options)
         self._marker = f"{prefix}:format"
         self._prefix = f"{prefix}:v{codec.FORMAT_VERSION}:"
         self._checked = False

@@ -39,15 +39,17 @@ class RemoteStore:
             import fsspec
         except ImportError as error:
             raise missing_extra("RemoteStore", _extra_for(str(url))) from error
-        self._protocol = fsspec.utils.get_protocol(str(url))
+        protocol = fsspec.utils.get_protocol(str(url))
         try:
-            fsspec.get_filesystem_class(self._protocol)
+            fsspec.get_filesystem_class(protocol)
         except ImportError as error:
             if _extra_for(str(url)) == "s3":
                 raise missing_extra("RemoteStore", "s3") from error
             raise  # fsspec names the package for this protocol.
         self.tally = Tally()
-        self._url = str(url)
+        self._is_local = protocol in ("file", "local")
+        # Made absolute, so that a change of directory does not move the registry.
+        self._url: str = fsspec.core.strip_protocol(str(url)) if self._is_local else str(url)
         self._timeout = checked_seconds("timeout", timeout)
         self._options = options
         self._checked = False
@@ -102,14 +104,15 @@ class RemoteStore:
         fs, root = url_to_fs(self._url, **self._options)
         files = _Files(fs, root.rstrip("/"), self._timeout)
         if recheck or not self._checked:
-            if self._protocol in ("file", "local"):
+            if self._is_local:
                 Path(root).mkdir(mode=0o700, parents=True, exist_ok=True)
             # Empty while another process is writing it.
             if marker := files.read(files.marker):
                 codec.check_marker(marker, self)
-            else:
+            # One thread writes it: servers slow down racing writes to one object.
+            first, self._checked = not self._checked, True
+            if first and not marker:
                 files.write(files.marker, b"%d\n" % codec.FORMAT_VERSION)
-            self._checked = True
         return files
 
     def _live(self, files: "_Files", family: str, now: float) -> list[_Object]:

@@ -41,8 +41,11 @@ _DELETE = "DELETE FROM entries WHERE key = ?"
 
 
 class _Connection(sqlite3.Connection):
+    """Closes when its thread ends."""
+
     def __del__(self) -> None:
-        self.close()  # Its thread has ended.
+        with suppress(sqlite3.ProgrammingError):  # It never opened.
+            self.close()
 
 
 class SQLiteStore:
@@ -60,8 +63,7 @@ class SQLiteStore:
         self._path = Path(path).expanduser().resolve()
         self._bounds = Bounds.checked(max_entries, max_bytes)
         self._timeout = checked_seconds("timeout", timeout)
-        self._pid = os.getpid()
-        self._local = threading.local()
+        self._reset()
         try:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with suppress(FileExistsError):
@@ -133,11 +135,15 @@ class SQLiteStore:
     def close(self) -> None:
         self._local = threading.local()
 
+    def _reset(self) -> None:
+        self._local = threading.local()
+        self._turn = threading.Lock()
+        self._pid = os.getpid()
+
     @property
     def _db(self) -> sqlite3.Connection:
         if self._pid != os.getpid():  # A connection must not be used across a fork.
-            self._pid = os.getpid()
-            self.close()
+            self._reset()
         local = self._local
         if not hasattr(local, "db"):
             # With mode=rw, a deleted file is not made anew with default permissions.
@@ -155,10 +161,17 @@ class SQLiteStore:
 
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
-        with self._db as db:
-            db.execute("BEGIN IMMEDIATE")
-            self._check_version(db)  # A newer release may have taken the file over since.
-            yield db
+        # Threads queue here: SQLite's own waiting polls, and starves some of a crowd.
+        db, turn = self._db, self._turn
+        if not turn.acquire(timeout=self._timeout):
+            raise sqlite3.OperationalError("database is locked")
+        try:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                self._check_version(db)  # A newer release may have taken the file over since.
+                yield db
+        finally:
+            turn.release()
 
     def _check_version(self, db: sqlite3.Connection) -> None:
         codec.check_version(db.execute("PRAGMA user_version").fetchone()[0], self._path)
