@@ -89,8 +89,6 @@ def s3_server():
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         Path(folder, "s3.json").write_text(json.dumps({"identities": [identity]}))
-        # Growing more than one volume at a time stalls writes for the first 15 s.
-        Path(folder, "master.toml").write_text("[master.volume_growth]\ncopy_1 = 1\n")
         command = [
             program("weed"),
             f"-logdir={folder}",
@@ -122,7 +120,8 @@ def s3_server():
         def accepts_writes():
             if not client.list_buckets()["Buckets"]:
                 client.create_bucket(Bucket=S3.bucket)
-            client.put_object(Bucket=S3.bucket, Key="ready", Body=b"ready")
+            for _ in range(2):  # A new server takes one write, and holds the next for about 15 s.
+                client.put_object(Bucket=S3.bucket, Key="ready", Body=b"ready")
             client.delete_object(Bucket=S3.bucket, Key="ready")
 
         with _running(command, folder, accepts_writes) as pid:
