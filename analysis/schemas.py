@@ -111,6 +111,7 @@ SESSION_FACTS = _schema(
         "modified_at": pl.Datetime("ns", "UTC"),
         "size_bytes": pl.Int64,
         "synthetic": pl.Boolean,
+        "salt_id": pl.String,  # set once redacted: it tells salts apart, and reveals none
         "malformed_lines": pl.Int64,
         "problems": NAMES,
         "side_calls": pl.List(pl.Struct(SIDE_CALL)),
