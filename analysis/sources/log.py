@@ -12,6 +12,8 @@ from cacheprobe.analysis.sources.rows import Entry, Header, ProbeEntry
 
 T = TypeVar("T")
 
+NO_USAGE = "has replies but no token usage: none was reported, or the format is new"
+NO_TIME = "its timestamp is neither ISO 8601 nor epoch milliseconds"
 MAX_LINE_BYTES = 256 * 2**20
 _PIECE_BYTES = 2**22
 _LINES_NAMED = 10

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
 
-from cacheprobe.analysis.sources.log import Log
+from cacheprobe.analysis.sources.log import NO_TIME, NO_USAGE, Log
 from cacheprobe.analysis.sources.probe_entries import CUSTOM_TYPES, read_probe
 from cacheprobe.analysis.sources.rows import Change, Count, Entry, Header, Time, epoch_ms
 
@@ -105,7 +105,7 @@ class PiReader:
                 self.read_message(line, line.message, entry)
             yield entry
         if self.replies_without_usage and not self.latest_reply:
-            self.log.warn("has replies but no token usage: none was reported, or the format is new")
+            self.log.warn(NO_USAGE)
 
     def foreign(self, text: bytes) -> Line | None:
         """Keep an entry that we have no use for in the chain, whatever its fields hold."""
@@ -193,7 +193,7 @@ class PiReader:
             if (started_at := epoch_ms(time)) is not None:
                 entry.started_at = started_at
                 return True
-        self.log.reject(entry.line, "its timestamp is neither ISO 8601 nor epoch milliseconds")
+        self.log.reject(entry.line, NO_TIME)
         return False
 
     def read_side_call(self, line: Line, usage: Usage, entry: Entry) -> None:

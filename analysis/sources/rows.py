@@ -46,6 +46,12 @@ class Change(Struct, gc=False):
     witness: Witness = "log"
 
 
+def upgrade(old: str | None, new: str | None) -> list[Change]:
+    """Another version of an agent sends another system prompt, or other tools."""
+    moved = old and new and old != new
+    return [Change("agent", "version", f"went from {old} to {new}")] if moved else []
+
+
 class Entry(Struct, omit_defaults=True, gc=False):
     """One link of a conversation. Only a reply or a warm with prompt tokens is a request."""
 
