@@ -45,7 +45,7 @@ class Explanation(Document):
 
 def explain(data: Dataset, session: str | os.PathLike[str] = "last") -> Explanation:
     """The timeline of one session in `data`: by its id or a prefix, its file, or "last"."""
-    chosen = _find(data.sessions, os.fspath(session))
+    chosen = find_session(data.sessions, os.fspath(session))
     # On its own, a fork shows the requests that it copied too.
     alone = build(
         data._facts().of_logs(chosen["log_id"]), replace(data._provenance, selection=Selection())
@@ -56,7 +56,7 @@ def explain(data: Dataset, session: str | os.PathLike[str] = "last") -> Explanat
     )
 
 
-def _find(sessions: pl.DataFrame, wanted: str) -> pl.DataFrame:
+def find_session(sessions: pl.DataFrame, wanted: str) -> pl.DataFrame:
     if wanted == "last":
         has_requests = pl.col("requests") + pl.col("duplicate_requests") > 0
         found = sessions.sort(has_requests, "modified_at", maintain_order=True).tail(1)

@@ -11,6 +11,7 @@ import polars as pl
 from cacheprobe.analysis.atomic import replacing
 from cacheprobe.analysis.dataset import Dataset, build
 from cacheprobe.analysis.errors import CacheprobeError
+from cacheprobe.analysis.redact import REDACTED, redacted_label, seen_twice
 from cacheprobe.analysis.scan.batch import Scanned
 from cacheprobe.analysis.scan.discover import EXPORT_MARKER
 from cacheprobe.analysis.scan.files import Skipped, open_bytes, reason
@@ -28,6 +29,8 @@ def export(data: Dataset, out: str | os.PathLike[str], *, label: str | None = No
     """Write `data` to a folder, merged with any export there. Return all that it then holds."""
     folder = Path(out).expanduser()
     facts = data._facts()
+    if label is not None and facts.sessions["salt_id"].count():
+        label = redacted_label(label)
     sessions = facts.sessions.with_columns(pl.col("label").fill_null(pl.lit(label, NAME)))
     readings = [Scanned(facts._replace(sessions=sessions), data._provenance.skipped)]
     if (folder / EXPORT_MARKER).exists():
@@ -35,9 +38,24 @@ def export(data: Dataset, out: str | os.PathLike[str], *, label: str | None = No
     elif strangers := [t for t in _TABLES if (folder / f"{t}.parquet").exists()]:
         raise CacheprobeError(f"{folder}: holds {strangers[0]}.parquet, but is no whole export")
     facts, skipped = merge_readings(readings)
+    _refuse_mixing(facts.sessions, skipped, folder)
     merged = build(facts, replace(data._provenance, selection=Selection(), skipped=skipped))
     _write(merged, folder)
     return merged
+
+
+def _refuse_mixing(sessions: pl.DataFrame, skipped: list[Skipped], folder: Path) -> None:
+    """Someone who holds a redacted export must be able to pass all of it on."""
+    redacted = {*sessions["salt_id"].is_not_null(), *(item.reason == REDACTED for item in skipped)}
+    if len(redacted) > 1:
+        raise CacheprobeError(
+            f"{folder} would hold both redacted and plain data: "
+            "use --redact for all of it or for none, or export to another folder"
+        )
+    if seen_twice(sessions):
+        raise CacheprobeError(
+            f"{folder} would hold sessions twice, redacted with two salts: export to another folder"
+        )
 
 
 def _write(data: Dataset, folder: Path) -> None:

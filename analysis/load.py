@@ -9,6 +9,7 @@ from cacheprobe.analysis.dataset import Dataset, Provenance, build
 from cacheprobe.analysis.errors import CacheprobeError
 from cacheprobe.analysis.export import read_export
 from cacheprobe.analysis.ledger.rates import read_price_file
+from cacheprobe.analysis.redact import seen_twice
 from cacheprobe.analysis.scan.batch import Scanned
 from cacheprobe.analysis.scan.discover import default_folders, discover
 from cacheprobe.analysis.scan.files import LogFile, printable
@@ -78,6 +79,8 @@ def load(
     facts = filters.chosen_logs(selection, facts)
     data = build(facts, Provenance(selection, user_prices, ttl_s, skipped))
     _warn(data.sessions["problems"].explode().drop_nulls())
+    if twice := seen_twice(data.sessions):
+        _warn([f"{twice:,} redacted sessions seem to be here in another form, and count twice"])
     return data
 
 

@@ -1,11 +1,11 @@
 """The five-part report."""
 
 from collections.abc import Iterable
-from typing import get_args
+from typing import Any, get_args
 
 from cacheprobe.analysis.dataset import Dataset
 from cacheprobe.analysis.errors import CacheprobeError
-from cacheprobe.analysis.render.blocks import Block
+from cacheprobe.analysis.render.blocks import Block, Chart
 from cacheprobe.analysis.render.document import Document
 from cacheprobe.analysis.render.report import report_blocks
 from cacheprobe.analysis.sections.breakdown import By
@@ -20,11 +20,17 @@ class Report(Document):
     _title = "Prompt cache report"
     _numbers: Findings
 
-    def __init__(self, numbers: Findings) -> None:
-        self._numbers = numbers
+    def __init__(self, numbers: Findings, data: Dataset) -> None:
+        self._numbers, self._data = numbers, data
 
     def _blocks(self) -> Iterable[Block]:
         return report_blocks(self._numbers)
+
+    def _chart_spec(self, chart: Chart) -> dict[str, Any]:
+        from cacheprobe.analysis.render import charts
+
+        spec: dict[str, Any] = getattr(charts, chart.name)(self._data).to_dict(validate=False)
+        return spec
 
 
 def report(
@@ -40,4 +46,4 @@ def report(
     if by is not None and by not in get_args(By):
         raise CacheprobeError(f"cannot break down by '{by}': choose from {', '.join(get_args(By))}")
     limits = Thresholds(parse_duration(max_gap), min_turns, go, no_go)
-    return Report(findings(data, limits, by))
+    return Report(findings(data, limits, by), data)

@@ -8,12 +8,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from cacheprobe import charts as charts
+    from cacheprobe.analysis.compare import compare as compare
     from cacheprobe.analysis.dataset import Dataset as Dataset
     from cacheprobe.analysis.demo import demo_sessions as demo_sessions
     from cacheprobe.analysis.errors import CacheprobeError as CacheprobeError
     from cacheprobe.analysis.explain import explain as explain
     from cacheprobe.analysis.export import export as export
     from cacheprobe.analysis.load import load as load
+    from cacheprobe.analysis.redact import redact as redact
     from cacheprobe.analysis.report import Report as Report
     from cacheprobe.analysis.report import report as report
 
@@ -21,10 +24,12 @@ _MODULES = {
     "CacheprobeError": "errors",
     "Dataset": "dataset",
     "Report": "report",
+    "compare": "compare",
     "demo_sessions": "demo",
     "explain": "explain",
     "export": "export",
     "load": "load",
+    "redact": "redact",
     "report": "report",
 }
 
@@ -32,6 +37,8 @@ if not TYPE_CHECKING:
     __all__ = list(_MODULES)
 
     def __getattr__(name: str) -> object:
+        if name == "charts":  # not in __all__, as it needs an extra
+            return import_module("cacheprobe.charts")
         if name not in _MODULES:
             raise AttributeError(f"module 'cacheprobe' has no attribute '{name}'")
         return getattr(import_module(f"cacheprobe.analysis.{_MODULES[name]}"), name)

@@ -126,6 +126,7 @@ def _ledger(found: Findings) -> Iterator[Block]:
             (0, 5),
         )
         command = f"cacheprobe explain {session(costliest[0].session_id)}"
+        command += " --redact" if totals.redacted_sessions else ""
         yield Paragraph(f"See one session's timeline with: {command}", "note")
 
 

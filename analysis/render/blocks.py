@@ -1,6 +1,6 @@
 """A document, whatever it is drawn as. All text is plain: each format does its own escaping."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -37,4 +37,16 @@ class Table:
     text_columns: Sequence[int] = (0,)  # the others hold figures
 
 
-Block = Heading | Paragraph | Items | Fields | Table
+@dataclass(frozen=True)
+class Chart:
+    """Where a function of `cacheprobe.charts` draws. Only a page does, so only it pays."""
+
+    name: Literal["waste_by_day", "hit_rate_by_idle", "timelines"]
+
+
+TextBlock = Heading | Paragraph | Items | Fields | Table
+Block = TextBlock | Chart
+
+
+def without_charts(blocks: Iterable[Block]) -> Iterator[TextBlock]:
+    return (block for block in blocks if not isinstance(block, Chart))

@@ -9,10 +9,10 @@ import msgspec
 from rich.console import RenderableType
 
 from cacheprobe.analysis.errors import CacheprobeError
-from cacheprobe.analysis.render import html, markdown, terminal
-from cacheprobe.analysis.render.blocks import Block
+from cacheprobe.analysis.render import html, markdown, page, terminal
+from cacheprobe.analysis.render.blocks import Block, Chart
 
-Format = Literal["table", "json", "markdown"]
+Format = Literal["table", "json", "markdown", "html"]
 
 
 class Document(ABC):
@@ -21,6 +21,10 @@ class Document(ABC):
 
     @abstractmethod
     def _blocks(self) -> Iterable[Block]: ...
+
+    def _chart_spec(self, chart: Chart) -> dict[str, Any]:
+        """A document whose blocks hold a chart gives its Vega-Lite spec here."""
+        raise NotImplementedError(chart)
 
     def to_dict(self) -> dict[str, Any]:
         """The numbers, exactly as `--format json` prints them."""
@@ -35,6 +39,8 @@ class Document(ABC):
                 return json.dumps(self.to_dict(), indent=2) + "\n"
             case "markdown":
                 return markdown.markdown(self._title, self._blocks())
+            case "html":
+                return page.page(self._title, self._blocks(), self._chart_spec)
         raise CacheprobeError(f"unknown format '{format}'")
 
     def __repr__(self) -> str:

@@ -3,13 +3,22 @@
 from collections.abc import Iterable
 from html import escape
 
-from cacheprobe.analysis.render.blocks import Block, Fields, Heading, Items, Paragraph, Table
+from cacheprobe.analysis.render.blocks import (
+    Block,
+    Fields,
+    Heading,
+    Items,
+    Paragraph,
+    Table,
+    TextBlock,
+    without_charts,
+)
 from cacheprobe.analysis.text import visible
 
 
 def fragment(blocks: Iterable[Block]) -> str:
     # These classes keep Jupyter from reading the text between two dollar signs as a formula.
-    body = "\n".join(map(_draw, blocks))
+    body = "\n".join(map(draw, without_charts(blocks)))
     return f'<div class="cacheprobe tex2jax_ignore mathjax_ignore">\n{body}\n</div>'
 
 
@@ -17,7 +26,7 @@ def _text(text: str) -> str:
     return escape(visible(text))
 
 
-def _draw(block: Block) -> str:
+def draw(block: TextBlock) -> str:
     match block:
         case Heading(text):
             return f"<h2>{_text(text)}</h2>"

@@ -3,7 +3,16 @@
 import re
 from collections.abc import Iterable
 
-from cacheprobe.analysis.render.blocks import Block, Fields, Heading, Items, Paragraph, Table
+from cacheprobe.analysis.render.blocks import (
+    Block,
+    Fields,
+    Heading,
+    Items,
+    Paragraph,
+    Table,
+    TextBlock,
+    without_charts,
+)
 from cacheprobe.analysis.text import visible
 
 # An underscore within a word is no markup.
@@ -11,7 +20,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)")
 
 
 def markdown(title: str, blocks: Iterable[Block]) -> str:
-    return "\n\n".join([f"# {_text(title)}", *map(_draw, blocks)]) + "\n"
+    return "\n\n".join([f"# {_text(title)}", *map(_draw, without_charts(blocks))]) + "\n"
 
 
 def _text(text: str) -> str:
@@ -22,7 +31,7 @@ def _row(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _draw(block: Block) -> str:
+def _draw(block: TextBlock) -> str:
     match block:
         case Heading(text):
             return f"## {_text(text)}"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from cacheprobe.analysis.render.attribution import attribution
-from cacheprobe.analysis.render.blocks import Block, Fields, Heading, Paragraph, Table
+from cacheprobe.analysis.render.blocks import Block, Chart, Fields, Heading, Paragraph, Table
 from cacheprobe.analysis.render.decision import decision
 from cacheprobe.analysis.render.words import (
     CAUSES,
@@ -25,7 +25,7 @@ from cacheprobe.analysis.sections.tallies import ratio
 
 _MOST_MODELS = 10
 _MOST_SLICES = 40
-_IDLE = {
+IDLE = {
     "<5m": "under 5 min",
     "5-30m": "5 to 30 min",
     "30m-12h": "30 min to 12 h",
@@ -38,15 +38,21 @@ def report_blocks(found: Findings) -> Iterator[Block]:
     if synthetic := found.overview.synthetic_sessions:
         made = count(synthetic, "session")
         yield Paragraph(f"Synthetic data: {made} made by 'cacheprobe demo'.", "warning")
+    if found.overview.redacted_sessions:
+        yield Paragraph("Redacted: names and ids are salted hashes.", "note")
     yield from (Paragraph(line, "answer") for line in _answer(found))
     yield Heading("1. Overview")
     yield from _overview(found.overview)
     if not found.overview.requests:
         return
+    if found.overview.misses:
+        yield Chart("waste_by_day")
     yield Heading("2. Hit-rate baseline")
     yield from _baseline(found)
+    yield Chart("hit_rate_by_idle")
     yield Heading("3. Attribution")
     yield from attribution(found)
+    yield Chart("timelines")
     yield Heading("4. Process-boundary drift")
     yield _drift(found)
     yield Heading("5. Decision")
@@ -162,7 +168,7 @@ def _baseline(found: Findings) -> Iterator[Block]:
     rates, figures = found.hit_rates, ("Hit", "Miss", "Hit rate")
     yield Table(
         ("Idle before the turn", "Turns", *figures),
-        [row(_IDLE[k], t.turns, t.hit_tokens, t.miss_tokens) for k, t in found.baseline.items()],
+        [row(IDLE[k], t.turns, t.hit_tokens, t.miss_tokens) for k, t in found.baseline.items()],
     )
     groups = [
         ("all", rates.all_requests),

@@ -9,7 +9,16 @@ from rich.padding import Padding
 from rich.rule import Rule
 from rich.text import Text
 
-from cacheprobe.analysis.render.blocks import Block, Fields, Heading, Items, Paragraph, Table
+from cacheprobe.analysis.render.blocks import (
+    Block,
+    Fields,
+    Heading,
+    Items,
+    Paragraph,
+    Table,
+    TextBlock,
+    without_charts,
+)
 from cacheprobe.analysis.text import visible
 
 _STYLES = {"plain": "", "answer": "bold", "note": "dim", "warning": "yellow"}
@@ -34,7 +43,7 @@ def _text(text: str, style: str = "") -> Text:
 def _spaced(blocks: Iterable[Block]) -> Iterator[RenderableType]:
     """A blank line between blocks, but not within the opening answer."""
     was_answer = None
-    for block in blocks:
+    for block in without_charts(blocks):
         is_answer = isinstance(block, Paragraph) and block.tone == "answer"
         if was_answer is not None and not (was_answer and is_answer):
             yield ""
@@ -42,7 +51,7 @@ def _spaced(blocks: Iterable[Block]) -> Iterator[RenderableType]:
         yield _draw(block)
 
 
-def _draw(block: Block) -> RenderableType:
+def _draw(block: TextBlock) -> RenderableType:
     match block:
         case Heading(text):
             return Rule(_text(text, "bold cyan"), align="left", style="cyan")

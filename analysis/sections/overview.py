@@ -30,6 +30,7 @@ class Overview(Struct):
     sessions_with_probe: int
     sessions_with_two_probes: int
     synthetic_sessions: int
+    redacted_sessions: int
     agents: dict[str, int]
     requests: int
     turns: int
@@ -86,6 +87,7 @@ def overview(data: Dataset) -> Overview:
             sessions=pl.len(),
             sessions_with_probe=pl.col("has_probe").sum(),
             synthetic_sessions=pl.col("synthetic").sum(),
+            redacted_sessions=pl.col("salt_id").count(),
             side_cost_usd=pl.col("side_cost_usd").sum().round(7),
         )
     )

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from cacheprobe.analysis.errors import CacheprobeError
+from cacheprobe.cli.compare import compare
 from cacheprobe.cli.console import tell
 from cacheprobe.cli.demo import demo
 from cacheprobe.cli.explain import explain
@@ -14,7 +15,7 @@ from cacheprobe.cli.install import install
 from cacheprobe.cli.report import report
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (report, explain, export, install, demo):
+for command in (report, explain, compare, export, install, demo):
     app.command()(command)
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from cacheprobe.analysis.render.document import Document, Format
 
 _LONG_SCAN_BYTES = 100 * 2**20
-_SUFFIXES: dict[str, "Format"] = {".json": "json", ".md": "markdown"}
+_SUFFIXES: dict[str, "Format"] = {".json": "json", ".md": "markdown", ".html": "html"}
 
 
 def tell(*lines: str) -> None:
@@ -34,17 +34,21 @@ def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def load(paths: list[str] | None, **options: Any) -> "Dataset":
-    from cacheprobe import load
+def load(
+    paths: list[str] | None, *, no_index: bool = False, redact: bool = False, **options: Any
+) -> "Dataset":
+    import cacheprobe
 
     log = logging.getLogger("cacheprobe")
     log.handlers, log.propagate = [_Teller()], False
     log.setLevel(logging.INFO)
     with _progress_bar() as progress:
-        data = load(*paths or (), progress=progress, **given(**options))
+        data = cacheprobe.load(
+            *paths or (), index=not no_index, progress=progress, **given(**options)
+        )
     if data.requests.is_empty():
         tell("notice: no requests are left; a filter may be too narrow")
-    return data
+    return cacheprobe.redact(data) if redact else data
 
 
 @contextmanager
@@ -81,7 +85,8 @@ def show(document: "Document", format: "Format | None", output: Path | None) -> 
             file.write(text)
         return
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a name that this terminal cannot encode
+        # A terminal may not be able to encode a name. A page says that it is UTF-8.
+        sys.stdout.reconfigure(encoding="utf-8" if format == "html" else None, errors="replace")
     if format == "table" and sys.stdout.isatty():
         from rich.console import Console
 

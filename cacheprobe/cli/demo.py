@@ -27,7 +27,7 @@ def demo(
     import cacheprobe
 
     with TemporaryDirectory() as scratch:
-        data = console.load([str(cacheprobe.demo_sessions(keep or scratch))], index=False)
+        data = console.load([str(cacheprobe.demo_sessions(keep or scratch))], no_index=True)
     console.show(cacheprobe.report(data), format, output)
 
 

@@ -17,6 +17,7 @@ def explain(
     prices: options.Prices = None,
     ttl: options.Ttl = None,
     no_index: options.NoIndex = False,
+    redact: options.Redact = False,
 ) -> None:
     """Show one session's timeline, and the evidence for each miss.
 
@@ -27,5 +28,7 @@ def explain(
     names_path = os.path.lexists(session) or ".jsonl" in session or "://" in session
     if names_path and session != "last" and not paths:
         paths, session = [session], "last"
-    data = console.load(paths, agent=agent, prices=prices, ttl=ttl, index=not no_index)
+    data = console.load(
+        paths, agent=agent, prices=prices, ttl=ttl, no_index=no_index, redact=redact
+    )
     console.show(cacheprobe.explain(data, session), format, output)

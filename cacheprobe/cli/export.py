@@ -1,11 +1,12 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from cacheprobe.cli import console, options
 
 
+@options.with_reading
 def export(
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="Where to write. An export there is merged with.")
@@ -15,17 +16,7 @@ def export(
         str | None,
         typer.Option(metavar="NAME", help="Whose logs these are, for 'report --by label'."),
     ] = None,
-    since: options.Since = None,
-    start: options.From = None,
-    end: options.To = None,
-    exclude: options.Exclude = None,
-    agent: options.Agent = None,
-    project: options.Project = None,
-    model: options.Model = None,
-    prices: options.Prices = None,
-    ttl: options.Ttl = None,
-    no_index: options.NoIndex = False,
-    scheduler: options.Scheduler = None,
+    **reading: Any,
 ) -> None:
     """Write requests, turns, sessions and probes as Parquet. They hold no prompt text.
 
@@ -33,20 +24,7 @@ def export(
     """
     import cacheprobe
 
-    data = console.load(
-        paths,
-        since=since,
-        start=start,
-        end=end,
-        exclude=exclude,
-        agent=agent,
-        project=project,
-        model=model,
-        prices=prices,
-        ttl=ttl,
-        index=not no_index,
-        scheduler=scheduler,
-    )
+    data = console.load(paths, **reading)
     held = cacheprobe.export(data, out, label=label)
     console.tell(
         f"{out} holds {held.requests.height:,} requests of {held.sessions.height:,} sessions"

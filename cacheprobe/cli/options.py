@@ -1,5 +1,7 @@
 """The arguments and options that commands share."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -55,13 +57,42 @@ NoIndex = Annotated[
 Scheduler = Annotated[
     str | None, _running(metavar="ADDRESS", help="Read the logs on this Dask cluster.")
 ]
+Redact = Annotated[
+    bool, _running("--redact", help="Show salted hashes for projects, paths, tools and ids.")
+]
 Format = Annotated[
-    Literal["table", "json", "markdown"] | None,
+    Literal["table", "json", "markdown", "html"] | None,
     typer.Option("--format", help="Default: by the name of --output, else table."),
 ]
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write here, not to stdout.")
 ]
+
+
+def _reading(
+    *,
+    since: Since = None,
+    start: From = None,
+    end: To = None,
+    exclude: Exclude = None,
+    agent: Agent = None,
+    project: Project = None,
+    model: Model = None,
+    prices: Prices = None,
+    ttl: Ttl = None,
+    no_index: NoIndex = False,
+    scheduler: Scheduler = None,
+    redact: Redact = False,
+) -> None:
+    """The options that `console.load` takes."""
+
+
+def with_reading(command: Callable[..., None]) -> Callable[..., None]:
+    """Spell out a command's last parameter, `**reading`, in the signature that Typer reads."""
+    *own, _ = inspect.signature(command).parameters.values()
+    shared = inspect.signature(_reading).parameters.values()
+    vars(command)["__signature__"] = inspect.Signature([*own, *shared])
+    return command
 
 
 def percent(text: str) -> float:

@@ -10,6 +10,7 @@ def _threshold(metavar: str, help: str, **more: Any) -> Any:
     return typer.Option(metavar=metavar, help=help, rich_help_panel="Verdict", **more)
 
 
+@options.with_reading
 def report(
     paths: options.Paths = None,
     format: options.Format = None,
@@ -28,17 +29,6 @@ def report(
             help="Exit with 1 if the waste is over this percentage of the bill.",
         ),
     ] = None,
-    since: options.Since = None,
-    start: options.From = None,
-    end: options.To = None,
-    exclude: options.Exclude = None,
-    agent: options.Agent = None,
-    project: options.Project = None,
-    model: options.Model = None,
-    prices: options.Prices = None,
-    ttl: options.Ttl = None,
-    no_index: options.NoIndex = False,
-    scheduler: options.Scheduler = None,
     max_gap: Annotated[
         str | None, _threshold("TIME", "Leave out turns idle this long. Default: 30m.")
     ] = None,
@@ -52,6 +42,7 @@ def report(
         float | None,
         _threshold("SHARE", "NO-GO up to this share. Default: 30%.", parser=options.share),
     ] = None,
+    **reading: Any,
 ) -> None:
     """Say what was paid twice, why, and which fix pays.
 
@@ -59,20 +50,7 @@ def report(
     """
     import cacheprobe
 
-    data = console.load(
-        paths,
-        since=since,
-        start=start,
-        end=end,
-        exclude=exclude,
-        agent=agent,
-        project=project,
-        model=model,
-        prices=prices,
-        ttl=ttl,
-        index=not no_index,
-        scheduler=scheduler,
-    )
+    data = console.load(paths, **reading)
     limits = console.given(max_gap=max_gap, min_turns=min_turns, go=go, no_go=no_go)
     result = cacheprobe.report(data, by=by, **limits)
     console.show(result, format, output)

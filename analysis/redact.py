@@ -1,0 +1,185 @@
+"""Replace a dataset's names with salted hashes, so that it can be shown to strangers.
+
+All text is hashed unless a rule here keeps it, so a column added later cannot leak.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import get_args
+
+import polars as pl
+
+from cacheprobe.analysis.dataset import Dataset, Provenance
+from cacheprobe.analysis.errors import CacheprobeError
+from cacheprobe.analysis.ledger.evidence import with_evidence
+from cacheprobe.analysis.ledger.rates import Rates
+from cacheprobe.analysis.pseudonyms import Pseudonyms
+from cacheprobe.analysis.scan.files import Skipped
+from cacheprobe.analysis.schemas import HASH_NAMES
+from cacheprobe.analysis.sources import SOURCES
+from cacheprobe.analysis.sources.rows import Layer, ProbeKind, Witness
+
+REDACTED = "the reason is redacted"
+
+_PI_SECTIONS = "preamble tools rules docs addendum project_context skills model cwd"
+_PARAMETERS = "tool_choice parallel_tool_calls prompt_cache_key response_format speed verbosity"
+_THINKING = "off none minimal low medium high xhigh max"
+# The words of this product and of the agents, by column. They say nothing about a user.
+_PUBLIC = {
+    "agent": {*SOURCES},
+    "kind": {*get_args(ProbeKind)},
+    "witness": {*get_args(Witness)},
+    "how": {"added", "changed", "edited", "removed", "reordered"},
+    "outcome": {"full", "prefix", "miss"},
+    "start_reason": {"startup", "reload", "new", "resume", "fork"},
+    "thinking": {*_THINKING.split()},
+    "hash": {"no-system", "no-tools"},
+    "part": {
+        *HASH_NAMES,
+        *get_args(Layer),
+        *_PI_SECTIONS.split(),
+        *_PARAMETERS.split(),
+        *(part for source in SOURCES.values() for part in source.remedies),
+    },
+}
+# Columns that hold the same kind of text, which must stay equal where it was.
+_KINDS = {
+    "previous_model": "model",
+    "previous_thinking": "thinking",
+    **dict.fromkeys(HASH_NAMES, "hash"),
+    **dict.fromkeys(("layer", "name", "watches", "compared"), "part"),
+    **dict.fromkeys(("moved_hashes", "drifted_parts"), "part"),
+}
+_SHOWN = ("project", "file", "label", "part", "error")  # a reader must be told what the hash is
+_POSITION = re.compile(
+    r"a message( from \d+ to \d+)?"
+    r"|message \d+( \((user|assistant|system|developer|tool(Result)?)\))?"
+)
+# In a model's id: the folders of a file or a cloud resource, and the owner of a fine-tune.
+_OWNER = re.compile(r"(?:[/~.\\]|\w:[/\\]|arn:|projects/|\w+://)(?:.*[/\\])?")
+_FINE_TUNE = re.compile(r"ft:[^:]*:")
+
+
+def redact(data: Dataset) -> Dataset:
+    """The same numbers, with salted hashes for projects, paths, tools, ids and messages."""
+    names = _Names()
+    is_plain = pl.col("salt_id").is_null()
+    plain = pl.col("log_id").is_in(data.sessions.filter(is_plain)["log_id"].implode())
+
+    def hidden(rows: pl.DataFrame) -> pl.DataFrame:
+        return pl.concat([rows.filter(~plain), names.hide(rows.filter(plain))])
+
+    # A warning quotes a path, and may quote a field, so only the fact of it is kept.
+    warning = pl.concat_list(pl.format(f"{{}}: had warnings; {REDACTED}", "file"))
+    sessions = hidden(data.sessions).with_columns(
+        pl.col("salt_id").fill_null(names.salt_id),
+        problems=pl.when(pl.col("problems").list.len() > 0).then(warning).otherwise("problems"),
+    )
+    if sessions["log_id"].is_duplicated().any():
+        raise CacheprobeError("some logs were given both plain and redacted: leave out one form")
+    requests = with_evidence(hidden(data.requests.drop("evidence", "changed_parts")))
+    return Dataset(
+        sessions,
+        requests.select(data.requests.columns),
+        hidden(data.probes),
+        hidden(data._copied_requests),
+        hidden(data._copied_probes),
+        _provenance(data, names),
+    )
+
+
+def redacted_label(label: str) -> str:
+    return _Names().of("label")(label)
+
+
+def seen_twice(sessions: pl.DataFrame) -> int:
+    """How many sessions seem to be there under two salts, or both plain and redacted."""
+    salts = sessions.drop_nulls("started_at").group_by("agent", "started_at").agg("salt_id")
+    return salts.filter(pl.col("salt_id").list.n_unique() > 1).height
+
+
+def _provenance(data: Dataset, names: "_Names") -> Provenance:
+    was = data._provenance
+    skipped = [
+        item if item.reason == REDACTED else Skipped(names.of("file")(item.file), REDACTED)
+        for item in was.skipped
+    ]
+    selection = replace(was.selection, exclude=(), projects=(), models=())
+    return replace(was, selection=selection, skipped=skipped, prices=_prices(data, names))
+
+
+def _prices(data: Dataset, names: "_Names") -> dict[str, Rates]:
+    """The user's prices, under the new names too: an export prices its requests again."""
+    prices = dict(data._provenance.prices)
+    for key, rates in data._provenance.prices.items():
+        provider, _, model = key.partition("/")
+        prices.setdefault(names.of("model")(key), rates)
+        if model:
+            prices.setdefault(f"{names.of('provider')(provider)}/{names.of('model')(model)}", rates)
+    return prices
+
+
+class _Names:
+    def __init__(self) -> None:
+        pseudonyms = Pseudonyms()
+        self._hash, self.salt_id = pseudonyms.of, pseudonyms.salt_id
+
+    def hide(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return pl.DataFrame([self._column(column, column.name) for column in rows])
+
+    def of(self, column: str) -> Callable[[str], str]:
+        kind = _KINDS.get(column, column)
+        public, prefix = _PUBLIC.get(kind, ()), f"{kind}-" if kind in _SHOWN else ""
+
+        def hashed(text: str) -> str:
+            stays = text in public or (kind == "part" and _POSITION.fullmatch(text))
+            return text if stays else prefix + self._hash(text)
+
+        special = {"model": self._model, "provider": self._provider, "session_id": self._session}
+        return special.get(kind, hashed)
+
+    def _column(self, values: pl.Series, name: str) -> pl.Series:
+        if values.null_count() == len(values):
+            return values
+        if name == "log_id":  # an unsalted hash of the path, which would confirm a guess
+            return _mapped(values, lambda number: int(self._hash(str(number)), 16) >> 1)
+        if values.dtype in (pl.String, pl.Categorical):
+            return _mapped(values.cast(pl.String), self.of(name)).cast(values.dtype)
+        if isinstance(values.dtype, pl.Struct):
+            fields = self.hide(values.struct.unnest()).to_struct()
+            return pl.select(pl.when(values.is_not_null()).then(fields).alias(name)).to_series()
+        if isinstance(values.dtype, pl.List):
+            return self._lists(values, name)
+        return values
+
+    def _lists(self, values: pl.Series, name: str) -> pl.Series:
+        rows = values.to_frame(name).with_row_index("row")
+        items = rows.filter(pl.col(name).list.len() > 0).explode(name)
+        lists = items.with_columns(hidden=self._column(items[name], name)).group_by("row")
+        joined = rows.join(lists.agg("hidden"), on="row", how="left", maintain_order="left")
+        return joined.select(pl.coalesce("hidden", name).alias(name)).to_series()
+
+    def _session(self, session_id: str) -> str:
+        """A subagent's id still begins with its parent's."""
+        return "/".join(map(self._hash, session_id.split("/")))
+
+    def _model(self, model: str) -> str:
+        """The model's own name stays, as it decides the cache's lifetime and the price."""
+        if owner := _OWNER.match(model):
+            return f"{self._hash(owner[0])}/{model[owner.end() :]}"
+        base = _FINE_TUNE.match(model)
+        return base[0] + self._hash(model) if base else model
+
+    def _provider(self, provider: str) -> str:
+        """Anyone can name a gateway, so only the price table's own names are public."""
+        from genai_prices.data_snapshot import find_provider_by_id, get_snapshot
+
+        listed = find_provider_by_id(get_snapshot().providers, provider)
+        return listed.id if listed else f"provider-{self._hash(provider)}"
+
+
+def _mapped(values: pl.Series, function: Callable[[str], object]) -> pl.Series:
+    distinct = values.drop_nulls().unique()
+    new = pl.Series(list(map(function, distinct.to_list())), dtype=values.dtype)
+    return values.replace_strict(distinct, new, default=None)
