@@ -2,11 +2,18 @@
 
 import polars as pl
 
+from cacheprobe.analysis.sources.rows import REPLAYED
+
 _TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
 _NO_OWN_KEY = pl.col("copy_key").is_null()
 
 SIDE_CALL_KEY = pl.struct("entry_id", "started_at", *_TOKENS).hash()
-REQUEST_KEY = pl.when(_NO_OWN_KEY).then(SIDE_CALL_KEY).otherwise(pl.col("copy_key").hash())
+REQUEST_KEY = (
+    pl.when(_NO_OWN_KEY)
+    .then(SIDE_CALL_KEY)
+    .when(pl.col("copy_key") != REPLAYED)
+    .then(pl.col("copy_key").hash())
+)
 PROBE_KEY = pl.struct("entry_id", "logged_at", pl.col("kind").cast(pl.String)).hash()
 
 
@@ -23,5 +30,6 @@ def split_copies(
     )
     rows = rows.with_columns(key=key)
     order = rows.select(pl.arg_sort_by(rank, "line")).to_series()
-    original = rows["key"].gather(order).is_first_distinct()
+    keys = rows["key"].gather(order)
+    original = keys.is_first_distinct() & keys.is_not_null()
     return rows[order.filter(original)], rows[order.filter(~original)]

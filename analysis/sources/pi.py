@@ -73,5 +73,6 @@ PI = Source(
         "system": _INJECTED,
         "params": "Find the extension that changes this request parameter, and hold it still.",
     },
+    probe="Run 'cacheprobe install' and use pi as usual.",
     unexplained="To settle it, install the probe: run 'cacheprobe install' and use pi as usual.",
 )

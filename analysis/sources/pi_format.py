@@ -82,7 +82,13 @@ class PiReader:
     """Reads one log. A dialect subclasses it and overrides what differs."""
 
     decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(Line)
-    known_types = ("session", "usage", "compaction", "context_edit", "thinking_level_change")
+    known_types: Sequence[str] = (
+        "session",
+        "usage",
+        "compaction",
+        "context_edit",
+        "thinking_level_change",
+    )
     known_roles = ("user", "assistant", "system")
 
     def __init__(self, log: Log) -> None:

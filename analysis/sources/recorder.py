@@ -25,5 +25,6 @@ RECORDER = Source(
         "tools": _TOOLS,
         "params": "Send the same value for this parameter on every request.",
     },
+    probe="Send your agent's requests through cacheprobe.probe.Recorder.",
     unexplained="The recorder could not compare all of these requests with the ones before.",
 )

@@ -18,6 +18,9 @@ Count = (
 Time = float | str | None
 """A time as logs write it: epoch milliseconds, or ISO 8601."""
 
+REPLAYED = "replayed"
+"""The `copy_key` of a copy that has lost its time, and so never stands in for its original."""
+
 Kind = Literal["user", "reply", "warm", "compaction"]
 Layer = Literal["system", "tools", "params", "agent", "hash", "messages", "thinking", "model"]
 Witness = Literal["log", "probe", "api"]
