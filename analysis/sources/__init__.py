@@ -8,7 +8,11 @@ from typing import IO, Any
 import msgspec
 
 from cacheprobe.analysis.errors import CacheprobeError
+from cacheprobe.analysis.sources.claude_code import CLAUDE_CODE
+from cacheprobe.analysis.sources.codex import CODEX
 from cacheprobe.analysis.sources.log import MAX_LINE_BYTES, Line, Log, read_lines
+from cacheprobe.analysis.sources.oh_my_pi import OH_MY_PI
+from cacheprobe.analysis.sources.openclaw import OPENCLAW
 from cacheprobe.analysis.sources.pi import PI
 from cacheprobe.analysis.sources.recorder import RECORDER
 from cacheprobe.analysis.sources.source import Source
@@ -16,11 +20,16 @@ from cacheprobe.analysis.sources.source import Source
 # The first to recognise a file reads it, so dialects come before pi.
 _IN_ORDER = (
     RECORDER,
+    OH_MY_PI,
+    OPENCLAW,
     PI,
+    CLAUDE_CODE,
+    CODEX,
 )
 SOURCES = {source.name: source for source in _IN_ORDER}
 
 _OPENING_LINES = 1000
+_OBJECTS_AT_ONCE = 6  # a dialect shares its header, and shows only in the entries below it
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
 
 
@@ -37,9 +46,10 @@ def recognise(path: str, stream: IO[bytes]) -> tuple[Source, Log]:
             if (size := size + len(line or b"")) > MAX_LINE_BYTES:
                 return
 
-    opening = []
-    for _, value in Log(path, opening_lines()).decode(_OBJECT):
-        opening.append(value)
+    opening: list[dict[str, Any]] = []
+    objects = Log(path, opening_lines()).decode(_OBJECT)
+    while more := [value for _, value in islice(objects, _OBJECTS_AT_ONCE)]:
+        opening += more
         for source in SOURCES.values():
             if source.recognises(opening, path):
                 return source, Log(path, chain(seen, lines))
