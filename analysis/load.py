@@ -71,8 +71,8 @@ def load(
             _scan(files, Index() if index else None, scheduler, progress),
         ]
     )
-    skipped = [item for item in skipped if filters.keeps_file(selection, item.file)]
-    _warn(f"{file}: {reason}; file skipped" for file, reason in skipped)
+    skipped = [s for s in skipped if filters.keeps_file(selection, s.file, s.modified_ns)]
+    _warn(f"{s.file}: {s.reason}; file skipped" for s in skipped)
     if facts.sessions.is_empty() and len(files) == len(found.logs) and not found.exports:
         raise CacheprobeError(f"no session logs in {printable(', '.join(places))}")
 

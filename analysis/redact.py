@@ -15,7 +15,6 @@ from cacheprobe.analysis.errors import CacheprobeError
 from cacheprobe.analysis.ledger.evidence import with_evidence
 from cacheprobe.analysis.ledger.rates import Rates
 from cacheprobe.analysis.pseudonyms import Pseudonyms
-from cacheprobe.analysis.scan.files import Skipped
 from cacheprobe.analysis.schemas import HASH_NAMES
 from cacheprobe.analysis.sources import SOURCES
 from cacheprobe.analysis.sources.rows import Layer, ProbeKind, Witness
@@ -102,7 +101,9 @@ def seen_twice(sessions: pl.DataFrame) -> int:
 def _provenance(data: Dataset, names: "_Names") -> Provenance:
     was = data._provenance
     skipped = [
-        item if item.reason == REDACTED else Skipped(names.of("file")(item.file), REDACTED)
+        item
+        if item.reason == REDACTED
+        else item._replace(file=names.of("file")(item.file), reason=REDACTED)
         for item in was.skipped
     ]
     selection = replace(was.selection, exclude=(), projects=(), models=())

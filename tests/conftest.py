@@ -6,6 +6,8 @@ import time
 import pytest
 from hypothesis import settings
 
+from tests import servers
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -46,6 +48,12 @@ def cli():
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def s3():
+    with servers.s3_server() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -24,7 +24,7 @@ class PiLog:
         header |= {"type": "session", "id": name, "timestamp": start.isoformat(), "cwd": cwd}
         self.lines = [header | ({"version": version} if version > 1 else {})]
 
-    def add(self, kind, **fields):
+    def add(self, kind, /, **fields):
         entry = {"type": kind, "timestamp": self.now.isoformat()}
         if self.version > 1:
             entry |= {"id": f"{self.name}-{len(self.lines) + 1}", "parentId": self.leaf}

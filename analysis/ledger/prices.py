@@ -32,9 +32,11 @@ def with_prices(calls: pl.DataFrame, prices: Mapping[str, Rates]) -> pl.DataFram
     priced = _logged(usage)
     if prices:
         priced = _fill(_by_rates(usage, user_rates(usage, prices)), priced)
-    lacks = priced["cost_usd"].is_null() | (
-        (usage["rebilled_tokens"] > 0)
-        & (priced["miss_usd"].is_null() | priced["read_usd_per_mtok"].is_null())
+    rebills = usage["rebilled_tokens"] > 0
+    lacks = (
+        priced["cost_usd"].is_null()
+        | (priced["miss_usd"].is_null() & rebills)
+        | (priced["read_usd_per_mtok"].is_null() & (rebills | (usage["cache_write_tokens"] > 0)))
     )
     if lacks.any():
         unpriced = usage.filter(lacks)

@@ -82,7 +82,7 @@ def decode(files: Iterable[LogFile]) -> Decoded:
                 source, log = recognise(name, stream)
                 encoded = _encode(source.read(log))
         except (CacheprobeError, OSError) as error:
-            skipped.append(Skipped(name, reason(error)))
+            skipped.append(Skipped(name, reason(error), file.modified_ns))
             continue
         log_id = _log_id(name, log.header.session_id)
         entries.add(log_id, *encoded)

@@ -5,11 +5,11 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
 
-from cacheprobe.analysis.errors import missing_extra
+from cacheprobe.analysis.errors import CacheprobeError, missing_extra
 
 _BUFFER_BYTES = 2**18
 
@@ -23,6 +23,7 @@ class LogFile(NamedTuple):
 class Skipped(NamedTuple):
     file: str
     reason: str
+    modified_ns: int | None = None
 
 
 def is_url(path: str) -> bool:
@@ -47,17 +48,30 @@ def file_system(url: str) -> Any:
         return url_to_fs(url, use_listings_cache=False)[0]
     except ImportError as error:
         raise missing_extra(url, "s3" if url.startswith("s3") else "remote") from error
+    except ValueError as error:
+        raise CacheprobeError(f"{url}: {error}") from error
 
 
 @contextmanager
 def open_bytes(path: str) -> Iterator[IO[bytes]]:
-    with ExitStack() as stack:
-        if is_url(path):
-            remote = stack.enter_context(file_system(path).open(path, "rb"))
-            stream: IO[bytes] = io.BufferedReader(remote, _BUFFER_BYTES)
-        else:
-            stream = stack.enter_context(Path(path).open("rb", _BUFFER_BYTES))
-        yield stack.enter_context(_decompressed(stream)) if path.endswith(".zst") else stream
+    """Any failure to read is an OSError."""
+    with (
+        _remote(path) if is_url(path) else Path(path).open("rb", _BUFFER_BYTES) as stream,
+        _decompressed(stream) if path.endswith(".zst") else nullcontext(stream) as plain,
+    ):
+        yield plain
+
+
+@contextmanager
+def _remote(url: str) -> Iterator[IO[bytes]]:
+    store = file_system(url)
+    try:
+        with store.open(url, "rb") as file:
+            yield io.BufferedReader(file, _BUFFER_BYTES)
+    except (OSError, CacheprobeError):
+        raise
+    except Exception as error:  # each file system raises its own client's errors
+        raise OSError(str(error)) from error
 
 
 @contextmanager

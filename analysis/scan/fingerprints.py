@@ -21,8 +21,17 @@ def _since(restarts: pl.Expr, value: pl.Expr) -> pl.Expr:
 
 def _moved() -> pl.Expr:
     """The names of the hashes that differ from the row above."""
-    names = (pl.when(h.ne_missing(h.shift())).then(pl.lit(h.meta.output_name())) for h in _HASHES)
-    return pl.concat_list(names).list.drop_nulls()
+    moved = (
+        pl.when(h.ne_missing(h.shift()) & ~_comes_into_view(h)).then(pl.lit(name))
+        for name, h in zip(HASH_NAMES, _HASHES, strict=True)
+    )
+    return pl.concat_list(moved).list.drop_nulls()
+
+
+def _comes_into_view(value: pl.Expr) -> pl.Expr:
+    """Our probe takes over from pi-cache-probe, and hashes what that one could not find."""
+    takes_over = pl.col("ours") & ~pl.col("ours").shift()
+    return (takes_over & value.shift().is_in(["no-system", "no-tools"])).fill_null(False)
 
 
 def _asof(left: pl.DataFrame, right: pl.DataFrame, *, forward: bool = False) -> pl.DataFrame:
@@ -44,6 +53,8 @@ def replay(probes: pl.DataFrame, entries: pl.DataFrame) -> pl.DataFrame:
             boundary=baseline & ~_OPENS_LOG & has_state.shift(),
             # An end marker stops the coverage, but the next baseline still shows any drift.
             live=_since(error | end, pl.when(baseline).then(True)).is_not_null(),
+            # Our probe writes its start marker right after its first baseline.
+            ours=_since(_OPENS_LOG, pl.when(start | start.shift(-1)).then(True)).is_not_null(),
             watching=_since(error | end, pl.when(start).then("watches")),
             watching_since=_since(error | end, pl.when(start).then("logged_at")),
             sees_rewrites=_since(start, pl.col("loaded_last")).fill_null(True),
@@ -81,6 +92,7 @@ def _state_at(places: pl.DataFrame, replayed: pl.DataFrame, sessions: pl.DataFra
         "line",
         "probe",
         "live",
+        "ours",
         # A fork copies its parent's start marker without the end: it covers only the copies.
         expires_at=pl.when(pl.col("watching_since") < forked_at).then(forked_at),
     )
@@ -95,7 +107,7 @@ def _state_at(places: pl.DataFrame, replayed: pl.DataFrame, sessions: pl.DataFra
 def _turns(state: pl.DataFrame) -> pl.LazyFrame:
     """Schema v2 compares each turn with the turn before."""
     moved = pl.col("moved_hashes")
-    blind = pl.col("spFull") == "no-system"
+    blind = (pl.col("spFull") == "no-system") | _comes_into_view(pl.col("spFull"))
     sent_moved = moved.list.contains("spFull") | moved.list.contains("toolsSent")
     any_but_registry = moved.list.len() > moved.list.contains("toolsReg").cast(pl.UInt32)
     return (

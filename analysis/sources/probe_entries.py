@@ -30,6 +30,7 @@ class _Place(Struct):
     kind: str = "changed"
     name: str | None = None
     index: int | None = None
+    within: tuple[int, int] | None = None
     role: str | None = None
 
 
@@ -63,7 +64,8 @@ def _change(place: _Place) -> Change:
     how = "reordered" if place.kind == "order" else place.kind
     if place.part == "messages":
         role = f" ({place.role})" if place.role else ""
-        name = "messages" if place.index is None else f"message {place.index}{role}"
+        span = "a message from {} to {}".format(*place.within) if place.within else "a message"
+        name = span if place.index is None else f"message {place.index}{role}"
         return Change("messages", name, how, "probe")
     if place.part == "params" and place.name in ("thinking", "model"):
         return Change("thinking" if place.name == "thinking" else "model", place.name, how, "probe")

@@ -13,12 +13,6 @@ def redis():
         yield server
 
 
-@pytest.fixture(scope="session")
-def s3():
-    with servers.s3_server() as server:
-        yield server
-
-
 @pytest.fixture
 def clock():
     return Clock()

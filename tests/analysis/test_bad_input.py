@@ -1,0 +1,195 @@
+"""Files as users really have them."""
+
+import json
+import os
+import sys
+
+import pytest
+
+import cacheprobe
+from cacheprobe.analysis.scan.batch import scan_batch
+from cacheprobe.analysis.scan.discover import discover
+from cacheprobe.analysis.sources.log import MAX_LINE_BYTES
+from tests.pi_log import SECRET, PiLog, numbers
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+
+def sample():
+    return PiLog().user().baseline().reply(write=20_000).turn(20_000, 500).turn(0, 21_000)
+
+
+CLEAN = sample().text().encode()
+
+
+def read(folder, data, name="session.jsonl"):
+    (folder / name).write_bytes(data)
+    report = numbers(folder / name)
+    del report["attribution"]["costliest"]  # it names lines and files
+    return report
+
+
+def with_line(line, at=5):
+    lines = CLEAN.splitlines(keepends=True)
+    return b"".join([*lines[:at], line, b"\n", *lines[at:]])
+
+
+def rewritten(change):
+    return "".join(json.dumps(change(line)) + "\n" for line in sample().lines).encode()
+
+
+def with_iso_times(line):
+    if "usage" in line.get("message", {}):
+        line["message"]["timestamp"] = line["timestamp"].replace("T", " ")[:19]
+    return line
+
+
+HARMLESS = {
+    "bom and crlf": b"\xef\xbb\xbf" + CLEAN.replace(b"\n", b"\r\n"),
+    "blank lines": b"\n \n" + CLEAN.replace(b"\n", b"\n\r\n"),
+    "no last newline": CLEAN.rstrip(),
+    "half an emoji": CLEAN.replace(b"1234", rb"\ud83d \\ud83d \ude00"),
+    "a line separator": CLEAN.replace(b"1234", "\u2028".encode()),
+    "a byte that is no utf-8": CLEAN.replace(b"1234", b"\xe9"),
+    "whole floats and nulls": CLEAN.replace(b"20000", b"20000.0").replace(
+        b'ut": 0,', b'ut": null,'
+    ),
+    "keys in another order": rewritten(lambda line: dict(reversed(line.items()))),
+    "times as text": rewritten(with_iso_times),
+    "a quoted log": CLEAN.replace(SECRET.encode(), json.dumps(CLEAN.decode())[1:-1].encode()),
+    "an unknown type": with_line(b'{"type":"new","id":7,"message":"hi","usage":3,"timestamp":[]}'),
+    "an unknown role": with_line(b'{"type":"message","message":{"role":"x","usage":"lots"}}'),
+    "a foreign custom": with_line(b'{"type":"custom","customType":"x","model":{},"data":1}'),
+    "an image of 50 MB": CLEAN.replace(b"1234", b"A" * 50_000_000, 1),
+}
+MALFORMED = {
+    "a title": (with_line(b"Tuesday's session", at=0), ":1: not one JSON object"),
+    "a torn end": (CLEAN + b'{"type":"message","mess', ":9: cut short, or still being written"),
+    "two objects": (with_line(b'{"type":"a"}{"type":"b"}'), ":6: not one JSON object"),
+    "an array": (with_line(b"[1]"), ":6: not one JSON object"),
+    "deep nesting": (with_line(b'{"a":' + b"[" * 10**5 + b"]" * 10**5 + b"}"), ":6: nested too"),
+    **{
+        f"a count of {count}": (
+            with_line(
+                b'{"type":"message","message":{"role":"assistant","usage":{"input":%s}}}' % count
+            ),
+            "usage.input",
+        )
+        for count in (b'"12"', b"-1", b"1.5", b"1e30", b"9" * 30)
+    },
+    "no readable time": (
+        with_line(
+            b'{"type":"message","timestamp":"01/12/2026",'
+            b'"message":{"role":"assistant","usage":{"input":5}}}'
+        ),
+        ":6: its timestamp",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", HARMLESS)
+def test_same_result_as_the_clean_file(tmp_path, caplog, case):
+    assert read(tmp_path, HARMLESS[case]) == read(tmp_path, CLEAN)
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize("case", MALFORMED)
+def test_a_malformed_line_is_counted_and_named(tmp_path, caplog, case):
+    data, cause = MALFORMED[case]
+    expected = read(tmp_path, CLEAN)
+    expected["overview"]["malformed_lines"] = 1
+    assert read(tmp_path, data) == expected
+    (warning,) = caplog.messages
+    assert "session.jsonl:" in warning
+    assert cause in warning
+
+
+def test_a_line_past_the_limit_is_malformed(tmp_path, caplog):
+    with (tmp_path / "big.jsonl").open("wb") as file:
+        header, rest = CLEAN.split(b"\n", 1)
+        file.write(header + b"\n")
+        file.seek(MAX_LINE_BYTES + 10, os.SEEK_CUR)
+        file.write(b"\n" + rest)
+    totals = numbers(tmp_path)["overview"]
+    assert (totals["requests"], totals["malformed_lines"]) == (3, 1)
+    assert "big.jsonl:2: longer than 256 MB" in caplog.text
+
+
+def test_many_malformed_lines_are_all_counted_and_few_named(tmp_path, caplog):
+    assert read(tmp_path, CLEAN + b"x\n" * 500)["overview"]["malformed_lines"] == 500
+    assert len(caplog.messages) == 11
+    assert "490 more" in caplog.messages[-1]
+
+
+def test_archives_give_the_same_result(tmp_path):
+    assert read(tmp_path, zstd.compress(CLEAN), "a.jsonl.zst") == read(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "cause", "skipped"),
+    [
+        ("x.jsonl", lambda p: p.symlink_to("gone"), "does not exist", 1),
+        ("x.jsonl", lambda p: p.symlink_to(p), "symbolic links", 1),
+        ("loop", lambda p: p.symlink_to(p.parent), "link loop", 0),
+        ("x.jsonl", lambda p: p.mkdir(), "a folder", 0),
+        ("x.jsonl", os.mkfifo, "not a regular file", 1),
+        ("x.jsonl", lambda p: p.write_text(CLEAN.decode(), "utf-16"), "UTF-16", 1),
+        ("x.jsonl", lambda p: p.write_text('{"event": 1}\n'), "known agent", 1),
+        ("x.jsonl", lambda p: p.touch(), "empty", 1),
+        ("x.jsonl.zst", lambda p: p.write_bytes(zstd.compress(CLEAN)[:-9]), "damaged", 1),
+        ("x.jsonl", lambda p: p.symlink_to("/proc/self/mem"), "error", 1),
+    ],
+)
+def test_the_rest_is_reported_beside_a_bad_file(tmp_path, caplog, name, make, cause, skipped):
+    if cause == "error" and sys.platform != "linux":
+        pytest.skip("needs a file that even root cannot read")
+    sample().write(tmp_path)
+    make(tmp_path / name)
+    totals = numbers(tmp_path)["overview"]
+    assert (totals["requests"], totals["skipped_files"]) == (3, skipped)
+    (warning,) = caplog.messages
+    assert cause in warning
+    assert name in warning or cause == "error"
+
+
+def test_files_that_vanish_or_grow_during_the_scan(tmp_path):
+    gone, growing = PiLog("gone").write(tmp_path), sample().write(tmp_path)
+    files = list(discover([str(tmp_path)]).logs.values())
+    gone.unlink()
+    growing.write_text(sample().turn(21_000).text() + '{"type":"mess')
+    facts, skipped = scan_batch(files)
+    assert [(s.file, s.reason) for s in skipped] == [(str(gone), "it vanished during the scan")]
+    assert facts.requests.height == 4
+    assert "still being written" in facts.sessions["problems"][0][0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other file systems refuse such names")
+def test_a_file_name_that_is_not_utf8(tmp_path):
+    (tmp_path / os.fsdecode(b"caf\xe9.jsonl")).write_bytes(CLEAN)
+    assert cacheprobe.load(tmp_path).sessions["file"][0].endswith(r"caf\xe9.jsonl")
+
+
+def test_a_cycle_of_parents_falls_back_to_file_order(tmp_path):
+    log = sample()
+    for line, parent in zip(log.lines[1:], [*log.lines[2:], log.lines[1]], strict=True):
+        line["parentId"] = parent["id"]
+    log.lines[-1]["parentId"] = log.lines[-1]["id"]
+    assert read(tmp_path, log.text().encode()) == read(tmp_path, CLEAN)
+
+
+def test_replies_without_usage_do_not_pass_for_a_clean_bill(tmp_path, caplog):
+    assert read(tmp_path, CLEAN.replace(b'"usage"', b'"tokens"'))["overview"]["requests"] == 0
+    assert "no token usage" in caplog.text
+
+
+@pytest.mark.parametrize("format", ["table", "markdown"])
+def test_names_stay_text(tmp_path, format):
+    name = "[red]a|b\x1b]0;x\x07<i>"
+    data = PiLog(cwd=name).turn(write=9_000, model=name).load(tmp_path)
+    text = cacheprobe.report(data, by="project").render(format)
+    shown = {"table": r"[red]a|b\x1b]0;x\x07<i>", "markdown": r"\[red\]a\|b\\x1b\]0;x\\x07\<i\>"}
+    assert text.count(shown[format]) == 2
+    assert "\x1b" not in text

@@ -1,0 +1,124 @@
+from datetime import UTC, datetime
+
+import genai_prices
+import pytest
+
+from cacheprobe import CacheprobeError, report
+from tests.pi_log import PiLog, numbers, tokens
+
+NO_COST = {"cost": dict.fromkeys(("input", "output", "cacheRead", "cacheWrite", "total"), 0)}
+
+
+def missed(**fields):
+    return PiLog().turn(write=100_000, **fields).turn(0, 100_000, **fields)
+
+
+def price_file(folder, text):
+    (folder / "prices.toml").write_text(text)
+    return folder / "prices.toml"
+
+
+def test_a_full_miss_takes_the_read_rate_of_the_nearest_read(tmp_path):
+    def read_at(usd_per_mtok):
+        return {"cost": tokens(100_000)["cost"] | {"cacheRead": usd_per_mtok / 10}}
+
+    log = PiLog().turn(100_000, usage=read_at(2), model="m")
+    log.turn(0, 100_000, after=200, model="m").turn(100_000, usage=read_at(1), model="m")
+    assert log.load(tmp_path).requests["wasted_usd"][1] == pytest.approx(0.1 * (3.75 - 1))
+
+
+@pytest.mark.parametrize("fields", [{}, {"priced": False}, {"usage": NO_COST}])
+def test_the_table_fills_what_the_log_lacks(tmp_path, fields):
+    request = missed(provider="a-gateway", **fields).load(tmp_path).requests.row(1, named=True)
+    assert request["cost_usd"] == pytest.approx(0.375 + 0.0015)
+    assert request["wasted_usd"] == pytest.approx(0.375 - 0.03)
+
+
+@pytest.mark.parametrize(
+    ("provider", "model", "hour"),
+    [
+        ("anthropic", "claude-sonnet-4-5", 9),
+        ("openai", "gpt-5.6", 9),
+        ("deepseek", "deepseek-chat", 9),
+        ("deepseek", "deepseek-chat", 20),
+    ],
+)
+@pytest.mark.parametrize("prompt", [50_000, 200_000, 200_001, 400_000])
+def test_list_prices_agree_with_genai_prices(tmp_path, provider, model, hour, prompt):
+    time = datetime(2026, 12, 1, hour, tzinfo=UTC)
+    log = PiLog(start=time).turn(
+        30_000, 10_000, prompt - 40_000, priced=False, provider=provider, model=model
+    )
+    usage = genai_prices.Usage(
+        input_tokens=prompt, cache_read_tokens=30_000, cache_write_tokens=10_000, output_tokens=100
+    )
+    listed = genai_prices.calc_price(
+        usage, model, provider_id=provider, genai_request_timestamp=time
+    )
+    assert log.load(tmp_path).requests["cost_usd"][0] == pytest.approx(float(listed.total_price))
+
+
+def test_a_1h_write_costs_twice_the_input_price(tmp_path):
+    log = PiLog().turn(write=100_000, priced=False, usage={"cacheWrite1h": 60_000, "output": 0})
+    assert log.load(tmp_path).requests["cost_usd"][0] == pytest.approx(0.06 * 6 + 0.04 * 3.75)
+
+
+def test_an_unknown_price_is_null_and_counted(tmp_path):
+    data = missed(model="homegrown", usage=NO_COST).load(tmp_path)
+    totals = report(data).to_dict()["overview"]
+    assert (totals["cost_usd"], totals["wasted_usd"]) == (None, None)
+    assert (totals["unpriced_tokens"], totals["unpriced_rebilled_tokens"]) == (200_200, 100_000)
+    assert "$0" not in str(report(data))
+    assert "homegrown" in totals["unpriced_models"]
+
+
+def test_a_partly_priced_bill_says_what_it_leaves_out(tmp_path):
+    data = missed().turn(0, 5_000, model="homegrown", priced=False).load(tmp_path)
+    assert report(data).to_dict()["overview"]["cost_usd"] == pytest.approx(2 * 0.3765)
+    assert "No full price is known for homegrown" in str(report(data))
+
+
+@pytest.mark.parametrize(
+    ("text", "cost", "waste"),
+    [
+        ('["claude-sonnet-4-5"]\ninput = 10\noutput = 0', 1.25, 1.15),
+        ('\ufeff["claude-sonnet-4-5"]\r\ninput = 0\r\noutput = 0\r\n', 0, 0),
+        (
+            '["claude-sonnet-4-5"]\ninput = 10\noutput = 0\n["anthropic/claude-sonnet-4-5"]\n'
+            "input = 1\noutput = 0\ncache_write = 2\ncache_read = 0.5",
+            0.2,
+            0.15,
+        ),
+        ('["another"]\ninput = 10\noutput = 0', 0.3765, 0.345),
+    ],
+)
+def test_the_users_prices_come_first(tmp_path, text, cost, waste):
+    requests = missed().load(tmp_path, prices=price_file(tmp_path, text)).requests
+    assert requests.select("cost_usd", "wasted_usd").row(1) == pytest.approx((cost, waste))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[gpt-5.6]\ninput = 1\noutput = 2", "model in quotes"),
+        ('["m"]\ninput = 1', "output"),
+        ('["m"]\ninput = 1\noutput = 1\ncache_raed = 1', "cache_raed"),
+        ('["m"]\ninput = -1\noutput = 1', ">= 0"),
+        ('["m"]\ninput = nan\noutput = 1', "input"),
+        ('["m"]\ninput = 1,5', "line 2"),
+    ],
+)
+def test_a_bad_price_file_is_refused_with_the_cause(tmp_path, text, cause):
+    with pytest.raises(CacheprobeError, match=cause):
+        missed().load(tmp_path, prices=price_file(tmp_path, text))
+
+
+def test_side_spend_is_apart_and_counts_once_in_a_fork(tmp_path):
+    log = PiLog().turn(write=100_000).add("compaction", usage=tokens(input=1_000_000, output=0))
+    log.add("usage", kind="title", model="claude-sonnet-4-5", usage=tokens(input=10**5, output=0))
+    log.add("message", message={"role": "toolResult", "usage": tokens(output=100_000)})
+    log.write(tmp_path), log.fork("fork").write(tmp_path)
+    totals = numbers(tmp_path)["overview"]
+    assert totals["side_cost_usd"] == pytest.approx(3 + 0.3 + 1.5)
+    assert (totals["requests"], totals["input_tokens"]) == (1, 0)
+    assert totals["cost_usd"] == pytest.approx(0.3765)

@@ -1,0 +1,58 @@
+"""The what-if against reality: the same conversation in pi, as it is and with the fix."""
+
+import pytest
+
+from tests.e2e.clock import Clock
+from tests.e2e.pi import Pi, prose
+from tests.e2e.provider import Provider
+from tests.e2e.test_pi import TIMESTAMP
+from tests.pi_log import numbers
+
+STATIC = TIMESTAMP.replace("${Date.now()}", "1796115600000")
+LONG = {"PI_CACHE_RETENTION": "long"}
+
+
+def converse(folder, pauses, extension=None, env=None):
+    """Return the provider's bill, and the report on pi's log."""
+    folder.mkdir()
+    clock = Clock(folder / "clock")
+    with Provider(clock) as provider:
+        pi = Pi(folder / "home", provider, clock)
+        with pi.run(extensions=[pi.extension(extension)] if extension else [], env=env) as chat:
+            for number, pause in enumerate([0, *pauses]):
+                clock.advance(pause)
+                chat.say(prose(number))
+    return provider.usd, numbers(pi.sessions)
+
+
+@pytest.mark.parametrize(
+    ("fix", "pauses", "before", "after", "pays"),
+    [
+        ("long_lifetime", [600, 30, 1200, 900, 4000, 700], {}, {"env": LONG}, True),
+        ("long_lifetime", [400, 30, 60, 20, 5000, 45], {}, {"env": LONG}, False),
+        (
+            "freeze_prefix",
+            [30, 60, 600, 20, 45],
+            {"extension": TIMESTAMP},
+            {"extension": STATIC},
+            True,
+        ),
+        (
+            "plan",
+            [600, 30, 900],
+            {"extension": TIMESTAMP},
+            {"extension": STATIC, "env": LONG},
+            True,
+        ),
+    ],
+)
+def test_the_predicted_bill_is_within_2_percent(tmp_path, fix, pauses, before, after, pays):
+    billed, report = converse(tmp_path / "before", pauses, **before)
+    rerun, _ = converse(tmp_path / "after", pauses, **after)
+    what_if = report["decision"]["what_if"]
+    outcome = {"plan": what_if["plan"]} | {each["fix"]: each for each in what_if["fixes"]}
+    predicted = report["overview"]["cost_usd"] - outcome[fix]["net_usd"]
+    print(f"{fix}: billed {billed:.5f}, predicted {predicted:.5f}, rerun {rerun:.5f}")
+    assert predicted == pytest.approx(rerun, rel=0.02)
+    assert billed != pytest.approx(rerun, rel=0.05)
+    assert (rerun < billed) == pays
