@@ -17,19 +17,23 @@ from cacheprobe.analysis.ledger.rates import Rates
 from cacheprobe.analysis.pseudonyms import Pseudonyms
 from cacheprobe.analysis.schemas import HASH_NAMES
 from cacheprobe.analysis.sources import SOURCES
-from cacheprobe.analysis.sources.rows import Layer, ProbeKind, Witness
+from cacheprobe.analysis.sources.rows import REPLAYED, Layer, ProbeKind, Witness
 
 REDACTED = "the reason is redacted"
 
 _PI_SECTIONS = "preamble tools rules docs addendum project_context skills model cwd"
-_PARAMETERS = "tool_choice parallel_tool_calls prompt_cache_key response_format speed verbosity"
-_THINKING = "off none minimal low medium high xhigh max"
+_PARAMETERS = "tool_choice prompt_cache_key response_format serviceTier speed verbosity"
+_THINKING = "off none minimal low medium high xhigh max ultra auto"
 # The words of this product and of the agents, by column. They say nothing about a user.
 _PUBLIC = {
     "agent": {*SOURCES},
     "kind": {*get_args(ProbeKind)},
     "witness": {*get_args(Witness)},
-    "how": {"added", "changed", "edited", "removed", "reordered"},
+    "copy_key": {REPLAYED},
+    "how": {
+        *("added", "changed", "cleared", "edited", "pruned", "removed", "reordered"),
+        *("prompt changed", "set to fast"),
+    },
     "outcome": {"full", "prefix", "miss"},
     "start_reason": {"startup", "reload", "new", "resume", "fork"},
     "thinking": {*_THINKING.split()},
@@ -39,8 +43,16 @@ _PUBLIC = {
         *get_args(Layer),
         *_PI_SECTIONS.split(),
         *_PARAMETERS.split(),
+        *("version", "account", "base_instructions", "dynamic_tools", "old tool results"),
         *(part for source in SOURCES.values() for part in source.remedies),
     },
+}
+_PUBLIC_FORMS = {
+    "how": re.compile(r"(went from [\d.]+ to [\d.]+)?"),
+    "part": re.compile(
+        r"a message( from \d+ to \d+)?|(model|system|tools|messages)_changed"
+        r"|message \d+( \((user|assistant|system|developer|tool(Result)?)\))?"
+    ),
 }
 # Columns that hold the same kind of text, which must stay equal where it was.
 _KINDS = {
@@ -51,10 +63,6 @@ _KINDS = {
     **dict.fromkeys(("moved_hashes", "drifted_parts"), "part"),
 }
 _SHOWN = ("project", "file", "label", "part", "error")  # a reader must be told what the hash is
-_POSITION = re.compile(
-    r"a message( from \d+ to \d+)?"
-    r"|message \d+( \((user|assistant|system|developer|tool(Result)?)\))?"
-)
 # In a model's id: the folders of a file or a cloud resource, and the owner of a fine-tune.
 _OWNER = re.compile(r"(?:[/~.\\]|\w:[/\\]|arn:|projects/|\w+://)(?:.*[/\\])?")
 _FINE_TUNE = re.compile(r"ft:[^:]*:")
@@ -131,10 +139,11 @@ class _Names:
 
     def of(self, column: str) -> Callable[[str], str]:
         kind = _KINDS.get(column, column)
-        public, prefix = _PUBLIC.get(kind, ()), f"{kind}-" if kind in _SHOWN else ""
+        words, form = _PUBLIC.get(kind, ()), _PUBLIC_FORMS.get(kind)
+        prefix = f"{kind}-" if kind in _SHOWN else ""
 
         def hashed(text: str) -> str:
-            stays = text in public or (kind == "part" and _POSITION.fullmatch(text))
+            stays = text in words or (form and form.fullmatch(text))
             return text if stays else prefix + self._hash(text)
 
         special = {"model": self._model, "provider": self._provider, "session_id": self._session}

@@ -17,8 +17,10 @@ try:
 except ImportError as error:
     raise missing_extra("drawing charts", "charts") from error
 
+Drawing = alt.Chart | alt.LayerChart | alt.VConcatChart
+
 _WIDTH = 640
-_MOST_TITLE_CHARS = 40
+_MOST_TITLE_CHARS = 30
 # A cause has one colour in every chart. They can be told apart with colour blindness.
 _CAUSE_COLOURS = {
     "prefix_change": "#d55e00",
@@ -43,19 +45,22 @@ _AS_DURATION = (
 )
 
 
-def waste_by_day(data: Dataset) -> alt.Chart:
+def waste_by_day(data: Dataset) -> Drawing:
     """Waste by day and cause: in dollars, or in tokens if any of it has no price."""
     waste = series.waste_by_period(data.requests)
+    title = f"Waste by {waste.period} and cause"
+    if waste.rows.is_empty():
+        return _nothing(title, "nothing was paid twice")
     found = set(waste.rows["cause"])
     colours = {words.CAUSES[c]: colour for c, colour in _CAUSE_COLOURS.items() if c in found}
     rows = waste.rows.with_columns(_cause_in_words(), pl.col("start").cast(pl.String))
     amount = (
-        alt.Y("wasted_usd:Q", title="Wasted").axis(format="$,.2f")
+        alt.Y("wasted_usd:Q", title="Wasted").axis(format="$,f")
         if waste.priced
         else alt.Y("rebilled_tokens:Q", title="Tokens paid twice").axis(format="~s")
     )
     chart: alt.Chart = (
-        _chart(rows, f"Waste by {waste.period} and cause", height=220)
+        _chart(rows, title, height=220)
         .mark_bar()
         .encode(
             alt.X("start:O", title=None)
@@ -75,9 +80,11 @@ def waste_by_day(data: Dataset) -> alt.Chart:
     return chart
 
 
-def hit_rate_by_idle(data: Dataset) -> alt.LayerChart:
+def hit_rate_by_idle(data: Dataset) -> Drawing:
     """The hit rate against the time since the request before, with each cache lifetime marked."""
-    rows = series.hit_rate_by_idle(data.requests)
+    title, rows = "Hit rate against idle time", series.hit_rate_by_idle(data.requests)
+    if rows.is_empty():
+        return _nothing(title, "no request had a cache to read")
     names = {span: f"{_exactly(span)} lifetime" for span in rows["lifetime_s"].unique().sort()}
     rows = rows.with_columns(
         pl.col("idle_s").clip(1).round(),  # a log scale has no zero
@@ -86,7 +93,7 @@ def hit_rate_by_idle(data: Dataset) -> alt.LayerChart:
     colour = _colour("lifetime", dict(zip(names.values(), _CAUSE_COLOURS.values(), strict=False)))
     axis = alt.Axis(values=_IDLE_TICKS_S, labelExpr=_AS_DURATION, title="Idle before the request")
     scale = alt.Scale(type="log", nice=False, padding=16)
-    rates = _chart(rows, "Hit rate against idle time", height=220).encode(
+    rates = _chart(rows, title, height=220).encode(
         alt.X("idle_s:Q", axis=axis, scale=scale),
         alt.Y("hit_rate:Q", title="Hit rate").scale(domain=[0, 1]).axis(format="%", tickCount=5),
         colour,
@@ -101,7 +108,7 @@ def hit_rate_by_idle(data: Dataset) -> alt.LayerChart:
     return alt.LayerChart(layer=[rates.mark_line(point={"size": 55}), rules])
 
 
-def timelines(data: Dataset, session: str | os.PathLike[str] | None = None) -> alt.VConcatChart:
+def timelines(data: Dataset, session: str | os.PathLike[str] | None = None) -> Drawing:
     """Each request's cached and re-billed tokens, in the five sessions that wasted most.
 
     Or in one `session`, named as for `explain`.
@@ -111,9 +118,12 @@ def timelines(data: Dataset, session: str | os.PathLike[str] | None = None) -> a
         if session is None
         else find_session(data.sessions, os.fspath(session))
     )
+    if chosen.is_empty():
+        return _nothing("Sessions", "there are no requests")
     height = 110 if chosen.height > 1 else 220
     charts = [_timeline(data, about, height) for about in chosen.iter_rows(named=True)]
-    return alt.VConcatChart(vconcat=charts, spacing=14)
+    title = "The sessions that wasted most" if len(charts) > 1 else alt.Undefined
+    return alt.VConcatChart(vconcat=charts, spacing=14, title=title)
 
 
 def _timeline(data: Dataset, session: dict[str, Any], height: int) -> alt.Chart:
@@ -126,11 +136,12 @@ def _timeline(data: Dataset, session: dict[str, Any], height: int) -> alt.Chart:
         pl.col("part").replace_strict({part: name for part, (name, _) in _PROMPT_PARTS.items()}),
         layer=pl.col("part").rle_id(),
     )
-    about = [_label(words.session(session["session_id"])), _label(session["project"] or "")]
+    names = (words.session(session["session_id"]), session["project"])
     waste = f"{words.tokens(session['rebilled_tokens'])} tokens paid twice"
-    title = f"{'  '.join(about)}  {waste}, {words.usd(session['wasted_usd'])}"
+    where = " in ".join(_label(name) for name in names if name)
+    title = f"{where}: {waste}, {words.usd(session['wasted_usd'])}"
     chart: alt.Chart = (
-        _chart(rows, title, height)
+        _chart(rows, title, height, fontWeight="normal")
         .mark_bar()
         .encode(
             alt.X("first:O", title="Request (each bar is a mean)" if folded else "Request").axis(
@@ -155,15 +166,22 @@ def _values(rows: pl.DataFrame) -> alt.InlineData:
     return alt.InlineData(values=rows.to_dicts())
 
 
-def _chart(rows: pl.DataFrame, title: str, height: int) -> alt.Chart:
-    subtitle = "Nothing to show" if rows.is_empty() else alt.Undefined
-    heading = alt.Title(title, subtitle=subtitle, anchor="start")
+def _chart(rows: pl.DataFrame, title: str, height: int, **style: Any) -> alt.Chart:
+    heading = alt.Title(title, anchor="start", **style)
     return alt.Chart(_values(rows), title=heading, width=_WIDTH, height=height)
+
+
+def _nothing(title: str, why: str) -> alt.Chart:
+    blank: alt.Chart = _chart(
+        pl.DataFrame(), title, height=1, subtitle=f"Nothing to show: {why}."
+    ).mark_point()
+    blank.view = alt.ViewBackground(stroke=None)
+    return blank
 
 
 def _colour(field: str, colours: dict[str, str]) -> alt.Color:
     scale = alt.Scale(domain=list(colours), range=list(colours.values()))
-    return alt.Color(f"{field}:N", scale=scale, title=None).legend(orient="bottom", columns=4)
+    return alt.Color(f"{field}:N", scale=scale, title=None).legend(orient="top", columns=4)
 
 
 def _cause_in_words() -> pl.Expr:

@@ -36,7 +36,7 @@ def contrast_blocks(found: Contrast) -> Iterator[Block]:
         yield Table(("Why it was paid twice", *_FIGURES), rows)
     if found.cost_usd_per_mtok.difference is not None:
         dollars = {"Wasted": found.wasted_usd_per_mtok, "Bill": found.cost_usd_per_mtok}
-        rows = [_row(name, rate, _dollars, "{:+.3f}".format) for name, rate in dollars.items()]
+        rows = [_row(name, rate, _dollars, "{:+z.3f}".format) for name, rate in dollars.items()]
         yield Table(("Per million prompt tokens", *_FIGURES), rows)
     yield Paragraph(
         "Shares change in percentage points. The answer rests on the share paid twice alone: "
@@ -124,7 +124,7 @@ def _dollars(amount: float | None) -> str:
 
 
 def _points(change: float) -> str:
-    return f"{change * 100:+.{1 if abs(change) >= 0.001 else 2}f}"
+    return f"{change * 100:+z.{1 if abs(change) >= 0.001 else 2}f}"
 
 
 def _share_row(name: str, rate: Rate) -> tuple[str, ...]:
