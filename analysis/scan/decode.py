@@ -1,8 +1,11 @@
 """Run the readers over some files, and turn their rows into frames."""
 
+from collections import Counter
 from collections.abc import Iterable
 from hashlib import blake2b
 from itertools import islice
+from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,11 +13,11 @@ import polars as pl
 
 from cacheprobe.analysis.errors import CacheprobeError
 from cacheprobe.analysis.scan.files import LogFile, Skipped, open_bytes, printable, reason
-from cacheprobe.analysis.schemas import ENTRIES, PROBE_ENTRIES, SESSION_FACTS, TOKENS
+from cacheprobe.analysis.schemas import ENTRIES, PROBE_ENTRIES, SESSION_FACTS
 from cacheprobe.analysis.sources import recognise
 
 _ROWS_AT_ONCE = 20_000
-_encode_lines = msgspec.json.Encoder().encode_lines
+_to_json = msgspec.json.Encoder().encode
 
 
 class Decoded(NamedTuple):
@@ -24,48 +27,59 @@ class Decoded(NamedTuple):
     skipped: list[Skipped]
 
 
-class _Rows:
-    """Rows kept as JSON of our own making, which is the quickest way into Polars."""
+class _Table:
+    """Rows of many files, turned into columns every so often to bound the memory they take."""
 
-    def __init__(self) -> None:
-        self.chunks: list[bytes] = []
-        self.log_ids: list[int] = []
-        self.counts: list[int] = []
+    def __init__(self, schema: pl.Schema) -> None:
+        self._schema = schema
+        self._rows: list[Any] = []
+        self._frames = [schema.to_frame()]
+        self._counts: Counter[str] = Counter()
 
-    def add(self, log_id: int, chunks: list[bytes], count: int) -> None:
-        self.chunks += chunks
-        self.log_ids.append(log_id)
-        self.counts.append(count)
+    def add(self, file: str, rows: Iterable[Any]) -> None:
+        remaining = iter(rows)
+        while some := list(islice(remaining, _ROWS_AT_ONCE)):
+            self._rows += some
+            self._counts[file] += len(some)
+            if len(self._rows) >= _ROWS_AT_ONCE:
+                self._flush()
 
-    def frame(self, schema: pl.Schema) -> pl.DataFrame:
-        ids = pl.Series(self.log_ids, dtype=pl.Int64)
-        log_id = ids.repeat_by(pl.Series(self.counts, dtype=pl.UInt32)).explode()
-        text, self.chunks = b"".join(self.chunks), []
-        return _frame(text, schema).with_columns(log_id=log_id)
+    def frame(self, log_ids: dict[str, int]) -> pl.DataFrame:
+        """A file without an id failed part of the way through, and its rows are dropped."""
+        self._flush()
+        counts = pl.Series(list(self._counts.values()), dtype=pl.UInt32)
+        ids = pl.Series([log_ids.get(file) for file in self._counts], dtype=pl.Int64)
+        log_id = ids.repeat_by(counts).explode()
+        frame = pl.concat(self._frames, rechunk=True).with_columns(log_id=log_id)
+        return frame.drop_nulls("log_id") if log_id.has_nulls() else frame
+
+    def _flush(self) -> None:
+        rows, self._rows = self._rows, []
+        self._frames.append(_frame(rows, self._schema))
 
 
-def _frame(text: bytes, schema: pl.Schema) -> pl.DataFrame:
-    if not text:
-        return schema.to_frame()
-    as_json = {name: _as_json(dtype) for name, dtype in schema.items()}
-    return pl.read_ndjson(text, schema=as_json).cast(schema)
+def _frame(rows: list[Any], schema: pl.Schema) -> pl.DataFrame:
+    return pl.DataFrame(
+        [_column(name, list(map(attrgetter(name), rows)), dtype) for name, dtype in schema.items()]
+    )
 
 
-def _as_json(dtype: Any) -> Any:
-    """The type that a column has in JSON, where a time is a number."""
+def _column(name: str, values: list[Any], dtype: pl.DataType) -> pl.Series:
+    if dtype.is_nested():  # Polars builds these far quicker from JSON than from Python objects
+        texts = [None if value is None else _to_json(value).decode() for value in values]
+        return pl.Series(name, texts, pl.String).str.json_decode(_plain(dtype)).cast(dtype)
+    return pl.Series(name, values, _plain(dtype)).cast(dtype)
+
+
+def _plain(dtype: Any) -> Any:
+    """The type that readers give a column in: a time is a number, and a name is text."""
     if isinstance(dtype, pl.List):
-        return pl.List(_as_json(dtype.inner))
+        return pl.List(_plain(dtype.inner))
     if isinstance(dtype, pl.Struct):
-        return pl.Struct({field.name: _as_json(field.dtype) for field in dtype.fields})
-    return pl.Int64 if dtype == pl.Datetime else dtype
-
-
-def _encode(rows: Iterable[Any]) -> tuple[list[bytes], int]:
-    chunks, count, remaining = [], 0, iter(rows)
-    while some := list(islice(remaining, _ROWS_AT_ONCE)):
-        chunks.append(_encode_lines(some))
-        count += len(some)
-    return chunks, count
+        return pl.Struct({field.name: _plain(field.dtype) for field in dtype.fields})
+    if isinstance(dtype, pl.Categorical | pl.Enum):
+        return pl.String
+    return pl.Int64 if isinstance(dtype, pl.Datetime) else dtype
 
 
 def _log_id(file: str, session_id: str | None) -> int:
@@ -74,35 +88,34 @@ def _log_id(file: str, session_id: str | None) -> int:
 
 
 def decode(files: Iterable[LogFile]) -> Decoded:
-    sessions, entries, probes, skipped = [], _Rows(), _Rows(), []
+    entries, probes = _Table(ENTRIES), _Table(PROBE_ENTRIES)
+    sessions, skipped = [], []
     for file in files:
         name = printable(file.path)
         try:
             with open_bytes(file.path) as stream:
                 source, log = recognise(name, stream)
-                encoded = _encode(source.read(log))
+                entries.add(name, source.read(log))
         except (CacheprobeError, OSError) as error:
             skipped.append(Skipped(name, reason(error), file.modified_ns))
             continue
-        log_id = _log_id(name, log.header.session_id)
-        entries.add(log_id, *encoded)
-        probes.add(log_id, *_encode(log.probes))
+        probes.add(name, log.probes)
         sessions.append(
-            {
-                "log_id": log_id,
-                "agent": source.name,
-                "file": name,
-                "modified_at": file.modified_ns,
-                "size_bytes": file.size,
-                "malformed_lines": log.malformed_lines,
-                "problems": log.problems,
-                "side_calls": log.side_calls,
+            SimpleNamespace(
                 **msgspec.structs.asdict(log.header),
-            }
+                log_id=_log_id(name, log.header.session_id),
+                agent=source.name,
+                file=name,
+                label=None,
+                salt_id=None,
+                modified_at=file.modified_ns,
+                size_bytes=file.size,
+                malformed_lines=log.malformed_lines,
+                problems=log.problems,
+                side_calls=log.side_calls,
+            )
         )
+    log_ids = {session.file: session.log_id for session in sessions}
     return Decoded(
-        _frame(_encode_lines(sessions), SESSION_FACTS),
-        entries.frame(ENTRIES).with_columns(pl.col(TOKENS).fill_null(0)),
-        probes.frame(PROBE_ENTRIES),
-        skipped,
+        _frame(sessions, SESSION_FACTS), entries.frame(log_ids), probes.frame(log_ids), skipped
     )

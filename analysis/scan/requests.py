@@ -24,7 +24,7 @@ def _by_thread(entries: pl.DataFrame) -> pl.DataFrame:
 
 def _parents(entries: pl.DataFrame) -> pl.Series:
     """A parent that is lost, or further down, is the row above. So there can be no cycle."""
-    above = pl.when(~OPENS_THREAD & pl.col("root").is_null()).then(pl.col("row").shift())
+    above = pl.when(~OPENS_THREAD & ~pl.col("root")).then(pl.col("row").shift())
     parent = entries.select(above).to_series()
     links = entries.select("row", "thread_no", "entry_id", "parent_id")
     jumps = links.filter(pl.col("parent_id") != pl.col("entry_id").shift().fill_null(""))

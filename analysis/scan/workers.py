@@ -1,16 +1,21 @@
 """Where batches run: in this process, on every core, or on a Dask cluster."""
 
-from collections.abc import Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 from cacheprobe.analysis.errors import CacheprobeError, missing_extra
 from cacheprobe.analysis.scan.batch import Scanned, scan_batch
 from cacheprobe.analysis.scan.files import LogFile
 
+T = TypeVar("T")
+
 _BATCH_BYTES = 32 * 2**20
 _FILE_OVERHEAD_BYTES = 16 * 2**10  # opening a file takes as long as decoding this much
-_BATCHES_PER_WORKER = 3  # with fewer, a worker takes longer to start than it saves
+_BATCHES_PER_CORE = 3  # with fewer, a process takes longer to start than it saves
 _CONNECT_S = 10
 
 
@@ -40,14 +45,46 @@ def _batches(files: list[LogFile]) -> Iterator[list[LogFile]]:
         yield batch
 
 
-def _this_machine(batches: int) -> Executor:
-    if batches < 2 * _BATCHES_PER_WORKER:
-        return ThreadPoolExecutor(2)  # one decodes while the other is in Polars
+@contextmanager
+def _this_machine(batches: int) -> Iterator[Executor]:
+    if batches < 2 * _BATCHES_PER_CORE:
+        with ThreadPoolExecutor(2) as threads:  # one decodes while the other is in Polars
+            yield threads
+        return
     import loky  # unlike multiprocessing, it does not run the caller's script again
 
-    workers = min(loky.cpu_count(), batches // _BATCHES_PER_WORKER)
-    pool: Executor = loky.ProcessPoolExecutor(workers, env={"POLARS_MAX_THREADS": "1"})
-    return pool
+    helpers = min(loky.cpu_count(), batches // _BATCHES_PER_CORE) - 1
+    with (
+        loky.ProcessPoolExecutor(max(helpers, 1), env={"POLARS_MAX_THREADS": "1"}) as processes,
+        _AllCores(processes, helpers) as executor,
+    ):
+        yield executor
+
+
+class _AllCores(ThreadPoolExecutor):
+    """Runs each task here or in a helper process, whichever is free.
+
+    This process has loaded Polars already, so it works while the helpers start, and one helper
+    fewer has to be held in memory.
+    """
+
+    def __init__(self, processes: Executor, helpers: int) -> None:
+        # Two places for each helper: it has its next task at hand when it finishes one.
+        places = [None, *[processes] * 2 * helpers]
+        super().__init__(len(places))
+        self._free: SimpleQueue[Executor | None] = SimpleQueue()
+        for place in places:
+            self._free.put(place)
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        return super().submit(self._run, partial(fn, *args, **kwargs))
+
+    def _run(self, task: Callable[[], T]) -> T:
+        place = self._free.get()
+        try:
+            return task() if place is None else place.submit(task).result()
+        finally:
+            self._free.put(place)
 
 
 @contextmanager

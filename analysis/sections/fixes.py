@@ -31,7 +31,7 @@ _MOVED_BESIDES_MODEL = (
     .fill_null(False)
 )
 # Claude reads back only what was marked for caching.
-AVOIDABLE = (
+_AVOIDABLE = (
     pl.when(is_claude(pl.col("previous_model")))
     .then(pl.min_horizontal(_REBILLED, (pl.col("previous_cached_tokens") - HIT).clip(0)))
     .otherwise(_REBILLED)
@@ -45,18 +45,30 @@ class Rule(NamedTuple):
     refund: pl.Expr = _FREE  # the part of the cost that an avoided miss does not pay
 
     def fits(self) -> list[pl.Expr]:
-        return [MISS_RULES[cause] & where for cause, where in self.removes.items()]
+        return [_fits(cause) & where for cause, where in self.removes.items()]
 
     def limited_to(self, rows: pl.Expr) -> "Rule":
         removes = {cause: where & rows for cause, where in self.removes.items()}
         return self._replace(removes=removes, charged=self.charged & rows)
 
 
+def _fits(cause: str) -> pl.Expr:
+    return pl.col(f"fits_{cause}")
+
+
+def with_fits(misses: pl.DataFrame) -> pl.DataFrame:
+    """Add what rules ask of a miss: whether each cause fits, and what could have been read."""
+    return misses.with_columns(
+        **{f"fits_{cause}": fits for cause, fits in MISS_RULES.items()}, avoidable_tokens=_AVOIDABLE
+    )
+
+
 def avoids(*rules: Rule) -> pl.Expr:
     """A miss is avoided only if every cause that fits it is taken away."""
     stays = (
-        fits & ~pl.any_horizontal(_NEVER, *(r.removes[cause] for r in rules if cause in r.removes))
-        for cause, fits in MISS_RULES.items()
+        _fits(cause)
+        & ~pl.any_horizontal(_NEVER, *(r.removes[cause] for r in rules if cause in r.removes))
+        for cause in MISS_RULES
     )
     return pl.col("cause").is_in(list(MISS_RULES)) & ~pl.any_horizontal(stays)
 
@@ -77,7 +89,7 @@ def fix_rules(warm_logs: pl.Series, ttl_s: float | None) -> dict[Fix, Rule]:
             {"ttl_expired": was_short & (_IDLE <= LONG_LIFETIME_S)},
             cost=WRITTEN_SHORT * _LONG_PREMIUM,
             charged=claude & (WRITTEN_SHORT > 0),
-            refund=pl.min_horizontal(AVOIDABLE, WRITTEN_SHORT) * _LONG_PREMIUM,
+            refund=pl.min_horizontal("avoidable_tokens", WRITTEN_SHORT) * _LONG_PREMIUM,
         ),
         "keep_warm": Rule(
             {"ttl_expired": was_short & not_warmed & (_IDLE <= kept_s)},

@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from cacheprobe.analysis.ledger.prices import WASTE, usd_sum
 from cacheprobe.analysis.schemas import collect
-from cacheprobe.analysis.sections.fixes import AVOIDABLE, Rule, avoids, fix_rules
+from cacheprobe.analysis.sections.fixes import Rule, avoids, fix_rules, with_fits
 from cacheprobe.analysis.sections.remedies import Remedy, remedies
 from cacheprobe.analysis.sections.tallies import one
 from cacheprobe.analysis.sources import SOURCES
@@ -67,12 +67,12 @@ class _Replay:
     def outcome(self, fix: Fix, *others: Fix) -> Outcome:
         fixes = (fix, *others)
         rules = [self._rules[name] for name in fixes]
-        saving = pl.col("wasted_usd") * AVOIDABLE / pl.col("rebilled_tokens")
+        saving = pl.col("wasted_usd") * pl.col("avoidable_tokens") / pl.col("rebilled_tokens")
         refund = pl.sum_horizontal(pl.when(rule.charged).then(rule.refund) for rule in rules)
         avoided = one(
             self._misses.lazy()
             .filter(avoids(*rules))
-            .select(tokens=AVOIDABLE, saving=saving, refund=refund)
+            .select(tokens="avoidable_tokens", saving=saving, refund=refund)
             .select(usd_sum("saving"), pl.col("tokens", "refund").sum(), misses=pl.len())
         )
         charges = [self._charges[name] for name in fixes]
@@ -89,7 +89,7 @@ class _Replay:
 def what_if(requests: pl.DataFrame, misses: pl.DataFrame, ttl_s: float | None) -> WhatIf:
     warm_logs = requests["log_id"].filter(requests["cache_warm"]).unique()
     rules = fix_rules(warm_logs, ttl_s)
-    replay = _Replay(requests, misses, rules)
+    replay = _Replay(requests, with_fits(misses), rules)
     outcomes = sorted(
         (outcome for outcome in map(replay.outcome, rules) if outcome.actions),
         key=lambda outcome: (outcome.net_usd or 0, outcome.avoided_tokens),

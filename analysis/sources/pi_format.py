@@ -101,14 +101,26 @@ class PiReader:
         self.latest_reply: Entry | None = None
 
     def __iter__(self) -> Iterator[Entry]:
+        # Half the lines are tool results, which only link two entries. They get no row: whatever
+        # names one as its parent gets the entry that it stands for.
+        stands_for: dict[str | None, str | None] = {}
+        id_above: str | UnsetType = UNSET
+        entry = Entry(0)
         for number, line in self.log.decode(self.decoder, self.foreign):
-            entry = Entry(number, line.id, line.parentId or None)
-            if line.parentId is None and line.id:
-                entry.root = self.is_tree or line.type == "message"
+            parent, message = line.parentId, line.message
+            follows, id_above = parent == id_above, line.id or UNSET
+            if follows and message and message.role == "toolResult" and not message.usage:
+                stands_for[line.id] = entry.entry_id
+                continue
+            entry = Entry(number, line.id)
+            if parent is None:
+                entry.root = bool(line.id) and (self.is_tree or line.type == "message")
+            elif parent and not follows:
+                entry.parent_id = stands_for.get(parent, parent)
             if line.type != "message":
                 self.read_other(line, entry)
-            elif line.message:
-                self.read_message(line, line.message, entry)
+            elif message:
+                self.read_message(line, message, entry)
             yield entry
         if self.replies_without_usage and not self.latest_reply:
             self.log.warn(NO_USAGE)
@@ -194,13 +206,11 @@ class PiReader:
             entry.logged_write_usd = cost.cacheWrite
         return uncached + read + written > 0
 
-    def read_time(self, entry: Entry, *times: Time) -> bool:
-        for time in times:
-            if (started_at := epoch_ms(time)) is not None:
-                entry.started_at = started_at
-                return True
-        self.log.reject(entry.line, NO_TIME)
-        return False
+    def read_time(self, entry: Entry, start: Time, end: Time = None) -> bool:
+        entry.started_at = epoch_ms(start) or epoch_ms(end)
+        if entry.started_at is None:
+            self.log.reject(entry.line, NO_TIME)
+        return entry.started_at is not None
 
     def read_side_call(self, line: Line, usage: Usage, entry: Entry) -> None:
         call = Entry(entry.line, line.id, started_at=epoch_ms(line.timestamp))

@@ -15,7 +15,7 @@ Count = (
 )
 """A token count as logs write it: whole, or null."""
 
-Time = float | str | None
+Time = int | float | str | None
 """A time as logs write it: epoch milliseconds, or ISO 8601."""
 
 REPLAYED = "replayed"
@@ -55,7 +55,7 @@ def upgrade(old: str | None, new: str | None) -> list[Change]:
     return [Change("agent", "version", f"went from {old} to {new}")] if moved else []
 
 
-class Entry(Struct, omit_defaults=True, gc=False):
+class Entry(Struct, gc=False):
     """One link of a conversation. Only a reply or a warm with prompt tokens is a request."""
 
     line: int
