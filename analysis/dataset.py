@@ -104,8 +104,8 @@ def build(facts: Facts, provenance: Provenance) -> Dataset:
 
     return Dataset(
         _with_totals(sessions, requests, copied_requests),
-        _with_origin(with_evidence(requests), sessions, schemas.REQUESTS),
-        _with_origin(probes, sessions, schemas.PROBES),
+        _conformed(with_evidence(_with_origin(requests, sessions)), schemas.REQUESTS),
+        _conformed(_with_origin(probes, sessions), schemas.PROBES),
         copied_requests.drop("key"),
         copied_probes.drop("key"),
         provenance,
@@ -125,7 +125,7 @@ def _with_side_spend(sessions: pl.DataFrame, provenance: Provenance) -> pl.DataF
         sessions.select("log_id", "side_calls")
         .explode("side_calls")
         .unnest("side_calls")
-        .with_columns(pl.col(schemas.TOKENS).fill_null(0), rebilled_tokens=0)
+        .with_columns(rebilled_tokens=0)
         .filter(copies.SIDE_CALL_KEY.is_first_distinct())
         .filter(True, *filters.in_period(provenance.selection, "started_at"))
     )
@@ -147,7 +147,7 @@ def _with_totals(
     sessions = _join_totals(sessions, totals, "requests")
     duplicates = copied.group_by("log_id").len("duplicate_requests")
     sessions = _join_totals(sessions, duplicates, "duplicate_requests")
-    return collect(conform(sessions.lazy(), schemas.SESSIONS))
+    return _conformed(sessions, schemas.SESSIONS)
 
 
 def _join_totals(sessions: pl.DataFrame, totals: pl.DataFrame, never_null: str) -> pl.DataFrame:
@@ -159,7 +159,11 @@ def _join_totals(sessions: pl.DataFrame, totals: pl.DataFrame, never_null: str) 
     )
 
 
-def _with_origin(rows: pl.DataFrame, sessions: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+def _with_origin(rows: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
     origin = sessions.select("log_id", *schemas.ORIGIN)
     joined = rows.select("log_id").join(origin, on="log_id", how="left", maintain_order="left")
-    return collect(conform(rows.hstack(joined.drop("log_id")).lazy(), schema))
+    return rows.hstack(joined.drop("log_id"))
+
+
+def _conformed(rows: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+    return collect(conform(rows.lazy(), schema))

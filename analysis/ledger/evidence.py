@@ -12,10 +12,10 @@ from cacheprobe.analysis.ledger.causes import (
     WITNESS,
 )
 from cacheprobe.analysis.schemas import collect
+from cacheprobe.analysis.sources import SOURCES, without_probe
 
 _PARTS_NAMED = 6
 _CAUSE = pl.col("cause")
-_VIEW = pl.col("probe_view")
 _WITNESSES = {"log": "the log shows", "probe": "the probe saw", "api": "the API reported"}
 _NOUNS = {"system": "section ", "tools": "tool ", "params": "parameter "}
 
@@ -58,9 +58,21 @@ def _went(what: str, column: str) -> pl.Expr:
     return pl.when(old != new).then(pl.format(f"the {what} went from {{}} to {{}}", old, new))
 
 
-def _by_view(texts: dict[str, str]) -> pl.Expr:
-    return _VIEW.replace_strict(texts, default=None, return_dtype=pl.String)
+def _by(column: str, texts: dict[str, str]) -> pl.Expr:
+    return pl.col(column).replace_strict(texts, default=None, return_dtype=pl.String)
 
+
+_BEYOND_ANY_PROBE = {
+    agent: f"the log shows no change. {SOURCES[agent].unexplained}" for agent in without_probe()
+}
+_UNSEEN = {
+    "none": "the log shows no change; a probe that covers this request would settle it",
+    "blind": "the probe could not see the system prompt; cacheprobe's own would settle it",
+    "partial": (
+        "the probe saw no change, but could not compare everything or was not loaded last; "
+        "'cacheprobe install --check' shows the order"
+    ),
+}
 
 _EVIDENCE = {
     "not_cached": pl.format(
@@ -80,22 +92,14 @@ _EVIDENCE = {
     "thinking_change": pl.coalesce(_went("thinking level", "thinking"), _seen("thinking")),
     "history_edit": _seen("messages"),
     "branch": pl.format("it continues from line {}, not from the latest request", "previous_line"),
-    "eviction": _by_view(
+    "eviction": _by(
+        "probe_view",
         {
             "v2": "no change seen: eviction, or outside the probe's view",
             "full": "the probe saw no change in tools, system prompt, history or parameters",
-        }
+        },
     ),
-    "unexplained": _by_view(
-        {
-            "none": "the log shows no change; a probe that covers this request would settle it",
-            "blind": "the probe could not see the system prompt; cacheprobe's own would settle it",
-            "partial": (
-                "the probe saw no change, but could not compare everything or was not loaded "
-                "last; 'cacheprobe install --check' shows the order"
-            ),
-        }
-    ),
+    "unexplained": pl.coalesce(_by("agent", _BEYOND_ANY_PROBE), _by("probe_view", _UNSEEN)),
 }
 _NO_MISS = {
     "first_request": "no earlier request in this conversation",

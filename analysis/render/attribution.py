@@ -10,6 +10,7 @@ from cacheprobe.analysis.render.words import (
     day,
     duration,
     hit_rate,
+    listed,
     percent,
     session,
     tokens,
@@ -18,6 +19,7 @@ from cacheprobe.analysis.render.words import (
 from cacheprobe.analysis.sections.findings import Findings
 from cacheprobe.analysis.sections.leads import Leads, MissRate
 from cacheprobe.analysis.sections.tallies import ratio
+from cacheprobe.analysis.sources import SOURCES, without_probe
 
 _SURVIVED = {
     "nothing": "nothing survived in {} (a change in the tools or system prompt, or eviction)",
@@ -39,18 +41,25 @@ def attribution(found: Findings) -> Iterator[Block]:
         yield from _leads(found.attribution.leads)
 
 
+def no_probe_exists(found: Findings) -> str | None:
+    """Say so where no agent in the report can have a probe, so that nobody looks for one."""
+    agents = list(found.overview.agents)
+    if found.overview.sessions_with_probe or without_probe(agents) != agents:
+        return None
+    return f"there is no probe for {listed(agents)}"
+
+
 def _matrix(found: Findings) -> Iterator[Block]:
     matrix, totals = found.attribution, found.overview
     if not totals.sessions_with_probe:
-        how = (
-            "Run 'cacheprobe install' and use pi as usual."
-            if "pi" in totals.agents
-            else "It runs in pi, and in your own Python agent."
+        why = no_probe_exists(found) or "no session has the probe"
+        how = (SOURCES[agent].probe for agent in totals.agents if agent in SOURCES)
+        sentences = (
+            f"The matrix of changed and unchanged prefixes is empty: {why}.",
+            *filter(None, how),
+            "The causes below come from the logs alone.",
         )
-        yield Paragraph(
-            f"The matrix of changed and unchanged prefixes is empty: no session has the probe. "
-            f"{how} The causes below come from the logs alone."
-        )
+        yield Paragraph(" ".join(sentences))
         return
     gap = duration(found.decision.thresholds.max_gap_s)
     reasons = ("first in a session", f"idle {gap} or more", "model switch", "not seen by the probe")
@@ -134,6 +143,12 @@ def _leads(leads: Leads) -> Iterator[Block]:
     def rate(kind: MissRate) -> str:
         return f"{kind.misses:,} of {kind.requests:,}"
 
+    steps = [(f"{agent}:", step) for agent, step in leads.next_steps.items()]
+    if not leads.survived:
+        if steps:
+            yield Paragraph("On the unexplained misses:")
+            yield Items(steps)
+        return
     survived = "; ".join(_SURVIVED[kind].format(f"{n:,}") for kind, n in leads.survived.items())
     items = [("Lead:", f"of the prefix, {survived}.")]
     if leads.turn_first.requests and leads.tool_loop.requests:
@@ -148,5 +163,7 @@ def _leads(leads: Leads) -> Iterator[Block]:
             f" against {rate(leads.after_short_pause)}), so the cache may also be dropped early."
         )
         items.append(("Lead:", pauses))
-    yield Paragraph("On the unexplained misses, the logs give leads, not causes:")
-    yield Items([*items, *((f"{agent}:", step) for agent, step in leads.next_steps.items())])
+    others = without_probe(leads.next_steps)
+    whose = f" of {listed([a for a in leads.next_steps if a not in others])}" if others else ""
+    yield Paragraph(f"On the unexplained misses{whose}, the logs give leads, not causes:")
+    yield Items([*items, *steps])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from cacheprobe.analysis.render.attribution import no_probe_exists
 from cacheprobe.analysis.render.blocks import Block, Items, Paragraph, Table
 from cacheprobe.analysis.render.words import (
     FIXES,
@@ -43,14 +44,24 @@ def decision(found: Findings) -> Iterator[Block]:
         items.append(("Ledger:", _ledger_share(verdict)))
     if verdict.disagreement:
         items.append(("They differ:", _why_they_differ(verdict.disagreement)))
-    items.append(("Advice:", _ADVICE[verdict.advice]))
+    items.append(("Advice:", _advice(found)))
     yield Items([*items, *(("Caution:", doubt) for doubt in _doubts(verdict))])
     if found.overview.misses:
         yield from _fixes(found)
 
 
+def _advice(found: Findings) -> str:
+    if found.decision.advice != "UNKNOWN" or not no_probe_exists(found):
+        return _ADVICE[found.decision.advice]
+    if found.decision.ledger_share:
+        return "these logs cannot show more, so count only on the prefix changes that they show."
+    return "nothing in these logs speaks for freezing the prefix."
+
+
 def _matrix_share(found: Findings) -> str:
     verdict, limits = found.decision, found.decision.thresholds
+    if why := no_probe_exists(found):
+        return f"no verdict can come from it, as {why}. The advice follows the ledger."
     turns = count(found.attribution.eligible_turns, "eligible turn")
     needed = f" A verdict needs {verdict.turns_needed:,} more." if verdict.turns_needed else ""
     if not found.overview.sessions_with_probe:
@@ -146,7 +157,9 @@ def _steps(outcome: Outcome, what_if: WhatIf) -> Iterator[tuple[str, str]]:
     if outcome.fix == "freeze_prefix":
         for remedy in what_if.remedies[:_MOST_REMEDIES]:
             misses = count(remedy.misses, "miss", "misses")
-            yield f"{listed(remedy.parts)} moved in {misses}:", remedy.action
+            # The API's names for parts end in what happened to them.
+            parts = listed([part.removesuffix("_changed") for part in remedy.parts])
+            yield f"{parts} moved in {misses}:", remedy.action
 
 
 def _totals(found: Findings) -> Iterator[str]:
@@ -155,7 +168,9 @@ def _totals(found: Findings) -> Iterator[str]:
         names = "; ".join(FIXES[fix].lower() for fix in what_if.plan.fixes)
         saved = usd(what_if.plan.net_usd)
         yield f"Together, with no miss counted twice, these save {saved} net: {names}."
-    if found.attribution.leads:
+    if found.attribution.leads and not found.attribution.leads.survived:
+        yield f"No fix above counts the unexplained waste ({usd(what_if.unexplained_usd)})."
+    elif found.attribution.leads:
         yield (
             f"The unexplained waste ({usd(what_if.unexplained_usd)}) is an upper bound on what "
             "more could be saved, not a saving. Whatever causes it may also undo part of a fix."

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cacheprobe.analysis.render.attribution import attribution
+from cacheprobe.analysis.render.attribution import attribution, no_probe_exists
 from cacheprobe.analysis.render.blocks import Block, Chart, Fields, Heading, Paragraph, Table
 from cacheprobe.analysis.render.decision import decision
 from cacheprobe.analysis.render.words import (
@@ -187,6 +187,11 @@ def _baseline(found: Findings) -> Iterator[Block]:
 
 def _drift(found: Findings) -> Block:
     drift = found.drift
+    if why := no_probe_exists(found):
+        return Paragraph(
+            f"Empty: {why}. A change on restart that the log itself shows is among the causes "
+            "in part 3."
+        )
     if not found.overview.sessions_with_probe:
         return Paragraph(
             "Empty: only the probe sees whether a restart changes the prefix (see part 3)."

@@ -9,7 +9,7 @@ from msgspec import Struct
 from cacheprobe.analysis.ledger.causes import COMPARABLE, IS_MISS
 from cacheprobe.analysis.schemas import HIT
 from cacheprobe.analysis.sections.tallies import counts, one
-from cacheprobe.analysis.sources import SOURCES
+from cacheprobe.analysis.sources import SOURCES, without_probe
 
 _SAME_IDLE_S = 300
 _SHORT_PAUSE_S = 60
@@ -17,9 +17,13 @@ _FEWEST_MISSES = 3
 _CLEAR_Z = 2.58  # two-sided, 1%
 _OPENING_SLACK = 1.1
 
+# A lead is worth giving only where a probe can follow it up.
+_TRACEABLE = ~pl.col("agent").is_in(without_probe())
 # A conversation's first prompt is little more than the system prompt and the tools.
 SURVIVED = (
-    pl.when(HIT == 0)
+    pl.when(~_TRACEABLE)
+    .then(None)
+    .when(HIT == 0)
     .then(pl.lit("nothing"))
     .when(HIT <= pl.col("opening_tokens") * _OPENING_SLACK)
     .then(pl.lit("system_and_tools"))
@@ -55,6 +59,7 @@ def leads(requests: pl.DataFrame, misses: pl.DataFrame) -> Leads | None:
         idle < _SAME_IDLE_S,
         pl.col("cause").is_in(["none", "unexplained"]),
         pl.col("agent").is_in(list(agents)),
+        _TRACEABLE,
     )
     turns, loops = _split(comparable, turn)
     long, short = _split(comparable.filter(turn), idle >= _SHORT_PAUSE_S)

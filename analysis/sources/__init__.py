@@ -1,7 +1,7 @@
 """One reader for each agent. A reader knows a format, and never decides what a miss is."""
 
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import IO, Any
 
@@ -31,6 +31,11 @@ SOURCES = {source.name: source for source in _IN_ORDER}
 _OPENING_LINES = 1000
 _OBJECTS_AT_ONCE = 6  # a dialect shares its header, and shows only in the entries below it
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
+
+
+def without_probe(agents: Iterable[str] = SOURCES) -> list[str]:
+    """The agents among these for which no probe exists."""
+    return [name for name in agents if not (name in SOURCES and SOURCES[name].probe)]
 
 
 def recognise(path: str, stream: IO[bytes]) -> tuple[Source, Log]:
