@@ -135,7 +135,7 @@ class _Reader:
                 openings[line.sessionId] = line
             if parent := places.get(line.parentUuid):
                 thread, above, asked_at = parent
-                if thread.name is None and line.isSidechain:
+                if line.isSidechain is (thread.name is None):  # its parent is on the other side
                     thread, above, asked_at = self.without_parent(line)
                 elif above and above.line < thread.compacted_at:
                     above = thread.latest  # messages that a compaction kept lead around it
@@ -342,7 +342,7 @@ CLAUDE_CODE = Source(
         "agent": "Set DISABLE_AUTOUPDATER=1, and upgrade between sessions.",
     },
     unexplained=(
-        "Claude Code logs neither its system prompt nor its tools, and the API named no change, "
-        "so nothing more can be known."
+        "The API named no change, and Claude Code does not log what it sends, "
+        "so these logs cannot say more."
     ),
 )

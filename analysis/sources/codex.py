@@ -287,7 +287,7 @@ CODEX = Source(
         ),
     },
     unexplained=(
-        "OpenAI's cache is best effort: about one Codex request in ten misses with no visible "
-        "cause, so there is nothing to look for on your side."
+        "The provider's cache is best effort, and such misses are normal on Codex. "
+        "There is nothing to look for."
     ),
 )

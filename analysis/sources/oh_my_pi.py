@@ -36,6 +36,10 @@ class _Message(Message, gc=False):
     synthetic: Any = None
     prunedAt: Time = None
 
+    def __post_init__(self) -> None:
+        if self.prunedAt:
+            self.role = "pruned"  # unlike other tool results, it must reach `read_message`
+
 
 class _Runtime(Struct, gc=False):
     version: str | None = None
@@ -162,9 +166,9 @@ OH_MY_PI = Source(
     folders=_folders,
     actions={
         "freeze_prefix": "Keep the system prompt, tools and account the same for a whole session.",
-        "long_lifetime": "Run 'omp config set providers.cacheRetention long'.",
+        "long_lifetime": "Set providers.cacheRetention to long in config.yml.",
         "keep_warm": (
-            "Run 'omp config set providers.cacheWarming idle'. oh-my-pi skips the warms that it "
+            "Set providers.cacheWarming to idle in config.yml. oh-my-pi skips the warms that it "
             "expects to lose, so it may save less than is assumed here."
         ),
         "no_switching": (

@@ -1,0 +1,194 @@
+import pytest
+
+import cacheprobe
+from tests.agents.logs import ClaudeLog, columns, load
+
+
+def started():
+    return ClaudeLog().turn(0, 20_000)
+
+
+def test_blocks_of_parallel_tool_calls_are_one_request_and_no_branch(tmp_path):
+    log = started().result()
+    log.reply(20_000, 5_000, id="both", usage={"output_tokens": 70}).result()
+    log.back_to(4).reply(20_000, 5_000, id="both", usage={"output_tokens": 3}).result()
+    log.back_to(4).result().reply(0, 26_000)
+    assert columns(tmp_path, log, "line", "previous_line", "output_tokens", "cause") == [
+        (2, None, 10, "first_request"),
+        (4, 2, 70, "none"),
+        (9, 4, 10, "unexplained"),
+    ]
+
+
+def test_a_gateway_may_give_no_request_id_and_usage_on_the_last_block_only(tmp_path):
+    log = ClaudeLog().user().reply(id="one").reply(0, 9_000, id="one")
+    for line in log.lines:
+        line.pop("requestId", None)
+    assert columns(tmp_path, log, "line", "cache_write_tokens") == [(2, 9_000)]
+
+
+def test_a_rewind_is_a_branch(tmp_path):
+    log = started().turn(20_000, 5_000).back_to(2).turn(0, 21_000)
+    assert columns(tmp_path, log, "previous_line", "cause")[-1] == (2, "branch")
+
+
+@pytest.mark.parametrize(
+    ("between", "cause", "evidence"),
+    [
+        (lambda log: log.set(version="2.1.201"), "prefix_change", "from 2.1.200 to 2.1.201"),
+        (lambda log: log.set(effort="max"), "thinking_change", "from high to max"),
+        (lambda log: log.boundary("microcompact_boundary"), "history_edit", "tool results cleared"),
+        (lambda log: log.boundary("compact_boundary", parentUuid=None), "compaction", "compaction"),
+        (lambda log: log.boundary("compact_boundary").back_to(2), "compaction", "compaction"),
+        (lambda log: log.back_to(None), "first_request", "no earlier request"),
+        (lambda log: log.add("progress", parentUuid="lost"), "unexplained", "cannot say more"),
+        (lambda log: log.reply(0, 5, model="<synthetic>"), "unexplained", "cannot say more"),
+        (
+            lambda log: log.add("attachment", attachment={"type": "deferred_tools_delta"}),
+            "unexplained",
+            "cannot say more",
+        ),
+    ],
+)
+def test_evidence_in_the_log(tmp_path, between, cause, evidence):
+    log = between(ClaudeLog(effort="high").turn(0, 20_000)).turn(0, 21_000)
+    _, (found, text) = columns(tmp_path, log, "cause", "evidence")
+    assert found == cause
+    assert evidence in text
+
+
+@pytest.mark.parametrize(
+    ("reason", "read", "cause"),
+    [
+        ("tools_changed", 0, "prefix_change"),
+        ("system_changed", 0, "prefix_change"),
+        ("messages_changed", 0, "history_edit"),
+        ("model_changed", 0, "model_switch"),
+        ("previous_message_not_found", 0, "unexplained"),
+        ("unavailable", 0, "unexplained"),
+        ("system_changed", 20_000, "none"),
+    ],
+)
+def test_the_apis_miss_reason(tmp_path, reason, read, cause):
+    log = started().user().reply(read, 21_000, id="a").reply(read, 21_000, id="a", reason=reason)
+    _, (found, text) = columns(tmp_path, log, "cause", "evidence")
+    assert found == cause
+    assert (text == f"the API reported: {reason}") == (cause not in ("unexplained", "none"))
+
+
+def test_the_api_outranks_an_upgrade_that_moved_nothing(tmp_path):
+    log = started().set(version="2.1.201").turn(0, 21_000, reason="messages_changed")
+    assert columns(tmp_path, log, "cause")[-1] == "history_edit"
+
+
+def test_only_the_first_use_of_fast_mode_is_a_change(tmp_path):
+    log = started()
+    for speed in ("fast", "standard", "fast"):
+        log.turn(0, 20_000, usage={"speed": speed})
+    assert columns(tmp_path, log, "cause")[1:] == ["prefix_change", "unexplained", "unexplained"]
+
+
+@pytest.mark.parametrize(
+    ("long_write", "idle_s", "cause"),
+    [
+        (0, 300, "unexplained"),
+        (0, 301, "ttl_expired"),
+        (20_000, 3600, "unexplained"),
+        (20_000, 3601, "ttl_expired"),
+    ],
+)
+def test_idle_runs_between_the_lines_that_asked(tmp_path, long_write, idle_s, cause):
+    writes = {"cache_creation": {"ephemeral_1h_input_tokens": long_write}}
+    log = ClaudeLog().turn(0, 20_000, usage=writes, takes=100)
+    log.wait(idle_s - 100).turn(0, 21_000, takes=40)
+    assert columns(tmp_path, log, "idle_s", "cause")[-1] == (idle_s, cause)
+
+
+def queued(**fields):
+    return lambda log: log.add("attachment", attachment={"type": "queued_command"} | fields)
+
+
+@pytest.mark.parametrize(
+    ("between", "is_turn"),
+    [
+        (lambda log: log.user(), True),
+        (lambda log: log.user([{"type": "image"}]), True),
+        (lambda log: log.user("<command-name>/review"), True),
+        (lambda log: log.user("<command-name>/cost").user("<local-command-stdout>"), False),
+        (lambda log: log.result(), False),
+        (lambda log: log.user(isMeta=True), False),
+        (lambda log: log.user(isCompactSummary=True), False),
+        (lambda log: log.user("<bash-input>ls"), False),
+        (lambda log: log.user("<task-notification>done"), False),
+        (lambda log: log.user(origin={"kind": "task-notification"}), False),
+        (lambda log: log.user([{"type": "text", "text": "[Request interrupted by user]"}]), False),
+        (queued(commandMode="prompt"), True),
+        (queued(commandMode="task-notification"), False),
+    ],
+)
+def test_user_turns(tmp_path, between, is_turn):
+    log = between(started()).reply(20_000, 100)
+    assert columns(tmp_path, log, "turn_first") == [True, is_turn]
+
+
+@pytest.mark.parametrize(("opens_at", "returns_at"), [(None, 2), (2, 10)])
+def test_interleaved_sidechains_each_have_their_own_cache(tmp_path, opens_at, returns_at):
+    log = started().set(isSidechain=True)
+    log.back_to(opens_at).turn(0, 8_000).back_to(None).turn(0, 9_000)
+    log.back_to(4).result().reply(8_000, 100).back_to(6).result().reply(9_000, 100)
+    log.set(isSidechain=False).back_to(returns_at).result().reply(0, 21_000)
+    assert columns(tmp_path, log, "line", "previous_line", "idle_s", "cause") == [
+        (2, None, None, "first_request"),
+        (4, None, None, "first_request"),
+        (6, None, None, "first_request"),
+        (8, 4, 10, "none"),
+        (10, 6, 10, "none"),
+        (12, 2, 25, "unexplained"),
+    ]
+
+
+def test_a_subagent_is_a_session_under_its_parent_and_counts_once(tmp_path):
+    child = ClaudeLog("agent-a1", sessionId="session", agentId="a1", isSidechain=True)
+    child.turn(0, 8_000).result().reply(8_000, 100).write(tmp_path / "session/subagents")
+    nested = {"type": "agent_progress", "message": child.lines[1]}
+    data = load(tmp_path, started().add("progress", data=nested))
+    assert data.requests.select("session_id", "cause").rows() == [
+        ("session", "first_request"),
+        ("session/a1", "first_request"),
+        ("session/a1", "none"),
+    ]
+    assert cacheprobe.explain(data, "sess/a1").to_dict()["totals"]["requests"] == 2
+
+
+@pytest.mark.parametrize("copied_as", [{}, {"sessionId": "a", "forkedFrom": {"sessionId": "z"}}])
+def test_a_resumed_session_leaves_its_copies_to_the_original(tmp_path, copied_as):
+    original = ClaudeLog("z").turn(0, 20_000)
+    resumed = ClaudeLog("a", original.now)
+    resumed.lines, resumed.leaf = [line | copied_as for line in original.lines], original.leaf
+    data = load(tmp_path, original, resumed.turn(20_000, 100))
+    assert data.requests.select("session_id", "cause").rows() == [
+        ("z", "first_request"),
+        ("a", "none"),
+    ]
+    assert data.sessions["duplicate_requests"].to_list() == [0, 1]
+
+
+def test_lines_written_twice_to_one_file_count_once(tmp_path):
+    log = started().boundary("microcompact_boundary").turn(0, 20_000)
+    log.lines += log.lines
+    assert columns(tmp_path, log.turn(0, 21_000), "cause")[1:] == ["history_edit", "unexplained"]
+
+
+def test_an_unknown_type_keeps_its_place_in_the_chain(tmp_path):
+    log = started().turn(20_000, 100).back_to(2).add("novel", message=7, version=[]).turn(0, 21_000)
+    assert columns(tmp_path, log, "previous_line")[-1] == 2
+
+
+def test_a_file_of_summaries_is_an_empty_session(tmp_path, caplog):
+    log = ClaudeLog("titles")
+    log.lines.append({"type": "summary", "summary": "A title", "leafUuid": "u"})
+    sessions = load(tmp_path, log).sessions
+    assert sessions.select("agent", "session_id", "requests").rows() == [
+        ("claude-code", "titles", 0)
+    ]
+    assert not caplog.messages

@@ -1,0 +1,223 @@
+"""What holds for every agent, alone and together."""
+
+import json
+import re
+import sys
+from datetime import datetime
+
+import polars as pl
+import pytest
+
+import cacheprobe
+from cacheprobe.analysis.sources import SOURCES
+from tests.agents.logs import ClaudeLog, CodexLog, load, oh_my_pi_log, openclaw_log
+from tests.needs import CORPUS, ROOT, needs_corpus
+from tests.pi_log import SECRET, PiLog, numbers
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+# Each log has two requests, and the second pays for 20,000 tokens again for no visible reason.
+LOGS = {
+    "pi": PiLog("pi").turn(0, 20_000).turn(0, 21_000),
+    "oh-my-pi": oh_my_pi_log("omp").turn(0, 20_000).turn(0, 21_000),
+    "openclaw": openclaw_log("claw").turn(0, 20_000).turn(0, 21_000),
+    "claude-code": ClaudeLog("claude").turn(0, 20_000).turn(0, 21_000),
+    "codex": CodexLog("codex").turn(20_000, 2_000).turn(21_000, 0),
+}
+WITHOUT_PROBE = [agent for agent in LOGS if agent != "pi"]
+TOTALS = ("requests", "turns", "input_tokens", "cache_write_tokens", "rebilled_tokens", "cost_usd")
+every_agent = pytest.mark.parametrize("agent", LOGS)
+
+
+def prose(text):
+    return " ".join(str(text).split())
+
+
+def test_a_mixed_folder_is_the_sum_of_its_parts(tmp_path):
+    parts = [numbers(log.write(tmp_path))["overview"] for log in LOGS.values()]
+    whole = numbers(tmp_path, by="agent")
+    assert whole["overview"]["rebilled_tokens"] == 20_000 * len(LOGS)
+    for name in TOTALS:
+        assert whole["overview"][name] == pytest.approx(sum(part[name] for part in parts))
+    rows = whole["breakdown"]["rows"]
+    assert {row["key"]: row["requests"] for row in rows} == dict.fromkeys(LOGS, 2)
+    assert numbers(tmp_path, agent="codex")["overview"]["agents"] == {"codex": 1}
+
+
+def test_an_export_gives_the_same_report_and_holds_no_prompt_text(tmp_path, cli):
+    fork = LOGS["codex"].fork("fork").turn(22_000, 0)
+    load(tmp_path / "logs", fork, *LOGS.values())
+    cli("export", tmp_path / "logs", "--out", tmp_path / "out")
+    assert numbers(tmp_path / "out") == numbers(tmp_path / "logs")
+    for table in ("requests", "sessions"):
+        assert SECRET not in str(pl.read_parquet(tmp_path / f"out/{table}.parquet").rows())
+
+
+def respelled(text):
+    def in_another_zone(match):
+        return datetime.fromisoformat(match[0]).strftime("%Y-%m-%d %H:%M:%S.000-01:00")
+
+    return re.sub(r"2026-[\d-]+T[\d:]+\+00:00", in_another_zone, text)
+
+
+ODD = {"type": "novel", "message": 1, "payload": {"info": 2}, "usage": "", "timestamp": {}}
+VARIANTS = {
+    "BOM": (lambda text: "\ufeff" + text, 0),
+    "CRLF and blank lines": (lambda text: "\n" + text.replace("\n", "\r\n\r\n"), 0),
+    "dates": (respelled, 0),
+    "unknown type": (lambda text: text + json.dumps(ODD) + "\n", 0),
+    "half an emoji": (lambda text: text.replace(SECRET, r"\ud83d"), 0),
+    "title": (lambda text: "My session\n" + text, 1),
+    "torn line": (lambda text: text + text.splitlines()[-1][:40], 1),
+}
+
+
+@every_agent
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_an_untidy_file_reads_like_a_clean_one(tmp_path, agent, variant):
+    change, malformed = VARIANTS[variant]
+    path = LOGS[agent].write(tmp_path)
+    path.write_bytes(change(path.read_text()).encode())
+    data = cacheprobe.load(path, index=False)
+    assert data.sessions.select("agent", "malformed_lines").rows() == [(agent, malformed)]
+    assert data.requests.select("turn_first", "rebilled_tokens", "cause").rows() == [
+        (True, 0, "first_request"),
+        (True, 20_000, "unexplained"),
+    ]
+
+
+@every_agent
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "warning"),
+    [
+        (r'usage"', 'spend"', "has replies but no token usage"),
+        (r'("output(_tokens)?"): [\d.]+', r'\1: "many"', "got `str`"),
+        (r'"timestamp": [^,}]+', '"timestamp": "noon"', "neither ISO 8601 nor epoch"),
+    ],
+)
+def test_a_changed_format_is_never_a_clean_bill(
+    tmp_path, caplog, agent, pattern, replacement, warning
+):
+    path = LOGS[agent].write(tmp_path)
+    path.write_text(re.sub(pattern, replacement, path.read_text()))
+    assert cacheprobe.load(path, index=False).requests.is_empty()
+    assert warning in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("agent", "variable", "folder"),
+    [
+        ("claude-code", None, ".claude/projects/-app"),
+        ("claude-code", "CLAUDE_CONFIG_DIR", "moved/projects/-app"),
+        ("codex", None, ".codex/sessions/2026/12/01"),
+        ("codex", None, ".codex/archived_sessions"),
+        ("codex", "CODEX_HOME", "moved/sessions"),
+        ("oh-my-pi", None, ".omp/agent/sessions/-app"),
+        ("oh-my-pi", None, ".omp/profiles/work/agent/sessions/-app"),
+        ("oh-my-pi", "PI_CONFIG_DIR", "moved/agent/sessions/-app"),
+        ("oh-my-pi", "PI_CODING_AGENT_DIR", "moved/sessions/-app"),
+        ("oh-my-pi", "XDG_DATA_HOME", "moved/omp/sessions/-app"),
+        ("openclaw", None, ".openclaw/agents/main/sessions"),
+        ("openclaw", None, ".clawdbot/agents/main/sessions"),
+        ("openclaw", "OPENCLAW_STATE_DIR", "moved/agents/main/sessions"),
+    ],
+)
+def test_default_folders(home, monkeypatch, agent, variable, folder):
+    if variable:
+        monkeypatch.setenv(variable, "moved" if variable == "PI_CONFIG_DIR" else f"{home}/moved")
+    LOGS[agent].write(home / folder)
+    assert cacheprobe.load(index=False).requests["agent"].to_list() == [agent] * 2
+
+
+def test_the_command_says_which_folders_it_found(home, cli):
+    LOGS["codex"].write(home / ".codex/sessions")
+    LOGS["claude-code"].write(home / ".claude/projects")
+    done = cli("report", "--format", "json")
+    assert json.loads(done.stdout)["overview"]["agents"] == {"codex": 1, "claude-code": 1}
+    assert f"found codex: {home}/.codex/sessions" in done.stderr
+    assert f"found claude-code: {home}/.claude/projects" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("agent", "name", "is_read"),
+    [
+        ("codex", "rollout.jsonl.zst", True),
+        ("openclaw", "a.jsonl.reset.2026-12-01T09-00-00.000Z", True),
+        ("openclaw", "a.jsonl.deleted.2026-12-01T09-00-00.000Z.zst", True),
+        ("openclaw", "a.checkpoint.1f.jsonl", False),
+        ("openclaw", "a.trajectory.jsonl", False),
+        ("openclaw", "a.trajectory.jsonl.deleted.2026-12-01T09-00-00.000Z", False),
+    ],
+)
+def test_archives_are_read_and_traces_are_not(tmp_path, caplog, agent, name, is_read):
+    text = LOGS[agent].write(tmp_path).read_bytes()
+    folder = LOGS["pi"].write(tmp_path / "logs").parent
+    (folder / name).write_bytes(zstd.compress(text) if name.endswith(".zst") else text)
+    assert load(folder).requests.filter(agent=agent).height == 2 * is_read
+    assert not caplog.messages
+
+
+def test_openclaws_database_is_named_even_when_it_is_all_there_is(home, cli):
+    folder = home / ".openclaw/agents/main/agent"
+    LOGS["codex"].write(folder / "codex-home/sessions")
+    (folder / "openclaw-agent.sqlite").write_bytes(b"SQLite format 3\0")
+    assert "in SQLite were found and not read" in prose(cli("report", code=2).stderr)
+
+
+@pytest.mark.parametrize("agent", WITHOUT_PROBE)
+def test_nobody_is_sent_after_a_probe_that_does_not_exist(tmp_path, agent):
+    data = load(tmp_path, LOGS[agent])
+    report, timeline = prose(cacheprobe.report(data)), prose(cacheprobe.explain(data))
+    assert report.count(f"there is no probe for {agent}") == 3  # parts 3, 4 and 5
+    for text in (report, timeline):
+        assert SOURCES[agent].unexplained in text
+        assert not re.search("install|Lead|would settle|verdict needs", text)
+
+
+def test_leads_in_a_mixed_report_come_only_from_agents_with_a_probe(tmp_path):
+    report = cacheprobe.report(load(tmp_path, *LOGS.values()))
+    leads = report.to_dict()["attribution"]["leads"]
+    assert (leads["survived"], leads["turn_first"]["requests"]) == ({"nothing": 1}, 1)
+    assert leads["next_steps"].keys() == LOGS.keys()
+    assert "On the unexplained misses of pi," in prose(report)
+
+
+def test_fixes_name_the_agents_own_settings(tmp_path):
+    log = ClaudeLog().turn(0, 90_000).turn(0, 90_000, reason="tools_changed")
+    for _ in range(5):
+        log.wait(600).turn(0, 90_000)
+    report = prose(cacheprobe.report(load(tmp_path, log)))
+    assert '"promptCacheTtl": "1h"' in report
+    assert "tools moved in 1 miss: Connect MCP servers" in report
+    assert "claude-code has no setting for this" in report
+    assert "PI_CACHE_RETENTION" not in report
+
+
+def test_the_manual_names_every_agent():
+    manual = (ROOT / "docs/agents.md").read_text()
+    assert [name for name in SOURCES if f"`{name}`" not in manual] == []
+
+
+@needs_corpus
+def test_real_logs_give_their_totals_alone_and_together():
+    cases = {
+        path.parent: json.loads(path.read_text()) for path in CORPUS.glob("real/*/totals.json")
+    }
+    whole = numbers(CORPUS / "real")["overview"]
+    for folder, expected in cases.items():
+        found = numbers(folder)["overview"]
+        assert {name: found[name] for name in expected} == expected, folder.name
+    for name in ("requests", "input_tokens", "cache_read_tokens", "output_tokens"):
+        assert whole[name] == sum(expected[name] for expected in cases.values())
+
+
+@needs_corpus
+def test_on_real_logs_each_logged_change_is_a_miss_and_tool_calls_are_no_branch():
+    requests = cacheprobe.load(CORPUS / "real", agent=WITHOUT_PROBE, index=False).requests
+    changed = requests.filter(pl.col("changes").is_not_null())
+    assert sorted(changed["cause"].cast(pl.String)) == ["history_edit"] * 2 + ["prefix_change"] * 5
+    assert not requests["branched"].any()
+    assert requests["idle_s"].min() >= 0
