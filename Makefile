@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test check notebooks bench pin
+.PHONY: demo test check notebooks bench picture pin
 
 demo: .venv/runtime
 	@$(BIN)/cacheprobe demo
@@ -21,6 +21,9 @@ notebooks: .venv/notebooks
 
 bench: .venv/dev
 	$(BIN)/python benchmarks/report_speed.py $(ARGS)
+
+picture: .venv/runtime
+	TZ=UTC $(BIN)/python docs/draw_picture.py
 
 # Needs uv. Its lock file names index hosts, so only the versions are kept.
 pin:

@@ -82,6 +82,7 @@ def _ways_to_name(wanted: str) -> Iterator[pl.Expr]:
     yield session_id.str.contains(
         f"^{'[^/]*/'.join(map(pl.escape_regex, wanted.split('/')))}[^/]*$"
     )
+    yield session_id.str.contains(f"/{wanted}", literal=True)
 
 
 def _section_diffs(timeline: Timeline) -> dict[int, list[SectionDiff]]:

@@ -69,8 +69,8 @@ _UNSEEN = {
     "none": "the log shows no change; a probe that covers this request would settle it",
     "blind": "the probe could not see the system prompt; cacheprobe's own would settle it",
     "partial": (
-        "the probe saw no change, but could not compare everything or was not loaded last; "
-        "'cacheprobe install --check' shows the order"
+        "the probe saw no change, but had only part of the last request to compare with (as after "
+        "a fork or a crash), or is not loaded last (see 'cacheprobe install --check')"
     ),
 }
 

@@ -86,7 +86,7 @@ def _answer(found: Findings) -> Iterator[str]:
         part = f"{tokens(cause.rebilled_tokens)} tokens"
     yield f"Largest part: {CAUSES[name].lower()}, {part}."
     if fixes := [FIXES[fix].lower() for fix in what_if.plan.fixes]:
-        plan = "Together these save" if len(fixes) > 1 else "The best fix saves"
+        plan = "These fixes save" if len(fixes) > 1 else "This fix saves"
         yield f"{plan} {usd(what_if.plan.net_usd)} net: {'; '.join(fixes)}."
     elif totals.wasted_usd is not None:
         yield "No fix is shown to pay; part 5 says why."

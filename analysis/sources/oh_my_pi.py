@@ -36,10 +36,6 @@ class _Message(Message, gc=False):
     synthetic: Any = None
     prunedAt: Time = None
 
-    def __post_init__(self) -> None:
-        if self.prunedAt:
-            self.role = "pruned"  # unlike other tool results, it must reach `read_message`
-
 
 class _Runtime(Struct, gc=False):
     version: str | None = None
@@ -57,6 +53,7 @@ class _Line(Line, gc=False):
 class _Reader(PiReader):
     decoder = msgspec.json.Decoder(_Line)
     known_types = (*PiReader.known_types, "model_usage")
+    silent_roles = ()  # a tool result says when it was pruned
 
     def __init__(self, log: Log) -> None:
         super().__init__(log)

@@ -90,6 +90,7 @@ class PiReader:
         "thinking_level_change",
     )
     known_roles = ("user", "assistant", "system")
+    silent_roles: Sequence[str] = ("toolResult",)  # unless billed, they never reach read_message
 
     def __init__(self, log: Log) -> None:
         self.log = log
@@ -105,11 +106,11 @@ class PiReader:
         # names one as its parent gets the entry that it stands for.
         stands_for: dict[str | None, str | None] = {}
         id_above: str | UnsetType = UNSET
-        entry = Entry(0)
+        entry, silent = Entry(0), self.silent_roles
         for number, line in self.log.decode(self.decoder, self.foreign):
             parent, message = line.parentId, line.message
             follows, id_above = parent == id_above, line.id or UNSET
-            if follows and message and message.role == "toolResult" and not message.usage:
+            if follows and message and message.role in silent and not message.usage:
                 stands_for[line.id] = entry.entry_id
                 continue
             entry = Entry(number, line.id)

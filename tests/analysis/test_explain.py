@@ -62,3 +62,13 @@ def test_a_fork_shows_the_requests_that_it_copied(tmp_path):
     assert (
         cacheprobe.explain(cacheprobe.load(tmp_path), "fork").to_dict()["totals"]["requests"] == 6
     )
+
+
+@pytest.mark.parametrize("wanted", ["ab/ag", "agent-7"])
+def test_a_subagent_is_found_under_its_parent_or_by_its_own_id(tmp_path, wanted):
+    subagent = edited("a", "b", "sub")
+    subagent.lines[0]["id"] = "abc-1/agent-7"
+    subagent.write(tmp_path), edited("a", "b").write(tmp_path)
+    data = cacheprobe.load(tmp_path)
+    assert cacheprobe.explain(data, wanted).to_dict()["session_id"] == "abc-1/agent-7"
+    assert cacheprobe.explain(data, "abc").to_dict()["session_id"] == "abc-1"
