@@ -38,23 +38,24 @@ def export(data: Dataset, out: str | os.PathLike[str], *, label: str | None = No
     elif strangers := [t for t in _TABLES if (folder / f"{t}.parquet").exists()]:
         raise CacheprobeError(f"{folder}: holds {strangers[0]}.parquet, but is no whole export")
     facts, skipped = merge_readings(readings)
-    _refuse_mixing(facts.sessions, skipped, folder)
+    _refuse_mixing(facts, skipped, folder)
     merged = build(facts, replace(data._provenance, selection=Selection(), skipped=skipped))
     _write(merged, folder)
     return merged
 
 
-def _refuse_mixing(sessions: pl.DataFrame, skipped: list[Skipped], folder: Path) -> None:
+def _refuse_mixing(facts: Facts, skipped: list[Skipped], folder: Path) -> None:
     """Someone who holds a redacted export must be able to pass all of it on."""
-    redacted = {*sessions["salt_id"].is_not_null(), *(item.reason == REDACTED for item in skipped)}
+    redacted = set(facts.sessions["salt_id"].is_not_null())
+    redacted.update(item.reason == REDACTED for item in skipped)
     if len(redacted) > 1:
         raise CacheprobeError(
             f"{folder} would hold both redacted and plain data: "
             "use --redact for all of it or for none, or export to another folder"
         )
-    if seen_twice(sessions):
+    if seen_twice(facts.sessions, facts.requests):
         raise CacheprobeError(
-            f"{folder} would hold sessions twice, redacted with two salts: export to another folder"
+            f"{folder} would hold requests twice, redacted with two salts: export to another folder"
         )
 
 

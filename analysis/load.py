@@ -79,8 +79,8 @@ def load(
     facts = filters.chosen_logs(selection, facts)
     data = build(facts, Provenance(selection, user_prices, ttl_s, skipped))
     _warn(data.sessions["problems"].explode().drop_nulls())
-    if twice := seen_twice(data.sessions):
-        _warn([f"{twice:,} redacted sessions seem to be here in another form, and count twice"])
+    if twice := seen_twice(data.sessions, data.requests):
+        _warn([f"{twice:,} redacted requests are also here in another form, and count twice"])
     return data
 
 

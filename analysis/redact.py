@@ -15,7 +15,7 @@ from cacheprobe.analysis.errors import CacheprobeError
 from cacheprobe.analysis.ledger.evidence import with_evidence
 from cacheprobe.analysis.ledger.rates import Rates
 from cacheprobe.analysis.pseudonyms import Pseudonyms
-from cacheprobe.analysis.schemas import HASH_NAMES
+from cacheprobe.analysis.schemas import HASH_NAMES, TOKENS
 from cacheprobe.analysis.sources import SOURCES
 from cacheprobe.analysis.sources.rows import REPLAYED, Layer, ProbeKind, Witness
 
@@ -100,10 +100,17 @@ def redacted_label(label: str) -> str:
     return _Names().of("label")(label)
 
 
-def seen_twice(sessions: pl.DataFrame) -> int:
-    """How many sessions seem to be there under two salts, or both plain and redacted."""
-    salts = sessions.drop_nulls("started_at").group_by("agent", "started_at").agg("salt_id")
-    return salts.filter(pl.col("salt_id").list.n_unique() > 1).height
+def seen_twice(sessions: pl.DataFrame, requests: pl.DataFrame) -> int:
+    """How many requests are there under two salts, or both plain and redacted.
+
+    Their ids differ, so they are no copies; their times and token counts give them away.
+    """
+    if sessions["salt_id"].n_unique() < 2:
+        return 0
+    same = ("started_at", *TOKENS)
+    salted = requests.select("log_id", *same).join(sessions["log_id", "salt_id"], on="log_id")
+    salts = salted.group_by(same).agg(pl.col("salt_id").n_unique())
+    return salts.filter(pl.col("salt_id") > 1).height
 
 
 def _provenance(data: Dataset, names: "_Names") -> Provenance:

@@ -20,6 +20,7 @@ except ImportError as error:
 Drawing = alt.Chart | alt.LayerChart | alt.VConcatChart
 
 _WIDTH = 640
+_DIME = 0.1  # below this, an axis in whole cents would repeat its labels
 _MOST_TITLE_CHARS = 30
 # A cause has one colour in every chart. They can be told apart with colour blindness.
 _CAUSE_COLOURS = {
@@ -54,8 +55,9 @@ def waste_by_day(data: Dataset) -> Drawing:
     found = set(waste.rows["cause"])
     colours = {words.CAUSES[c]: colour for c, colour in _CAUSE_COLOURS.items() if c in found}
     rows = waste.rows.with_columns(_cause_in_words(), pl.col("start").cast(pl.String))
+    dollars = "$,.2f" if (rows["wasted_usd"] >= _DIME).any() else "$f"
     amount = (
-        alt.Y("wasted_usd:Q", title="Wasted").axis(format="$,f")
+        alt.Y("wasted_usd:Q", title="Wasted").axis(format=dollars)
         if waste.priced
         else alt.Y("rebilled_tokens:Q", title="Tokens paid twice").axis(format="~s")
     )
@@ -93,10 +95,14 @@ def hit_rate_by_idle(data: Dataset) -> Drawing:
     colour = _colour("lifetime", dict(zip(names.values(), _CAUSE_COLOURS.values(), strict=False)))
     axis = alt.Axis(values=_IDLE_TICKS_S, labelExpr=_AS_DURATION, title="Idle before the request")
     scale = alt.Scale(type="log", nice=False, padding=16)
-    rates = _chart(rows, title, height=220).encode(
+    key = "A larger point holds more requests. A dashed line marks the cache's lifetime."
+    rates = _chart(rows, title, height=220, subtitle=key).encode(
         alt.X("idle_s:Q", axis=axis, scale=scale),
-        alt.Y("hit_rate:Q", title="Hit rate").scale(domain=[0, 1]).axis(format="%", tickCount=5),
+        alt.Y("hit_rate:Q", title="Hit rate")
+        .scale(domain=[0, 1], padding=12, nice=False)
+        .axis(format="%", tickCount=5),
         colour,
+        alt.Size("requests:Q", legend=None).scale(type="sqrt", range=[20, 400]),
         tooltip=[
             alt.Tooltip("idle_s:Q", title="Median idle, s", format=","),
             alt.Tooltip("hit_rate:Q", title="Hit rate", format=".1%"),
@@ -105,7 +111,7 @@ def hit_rate_by_idle(data: Dataset) -> Drawing:
     )
     marks = alt.Chart(_values(rows.select("lifetime_s", "lifetime").unique(maintain_order=True)))
     rules = marks.mark_rule(strokeDash=[5, 4]).encode(alt.X("lifetime_s:Q", axis=axis), colour)
-    return alt.LayerChart(layer=[rates.mark_line(point={"size": 55}), rules])
+    return alt.LayerChart(layer=[rates.mark_circle(opacity=0.75), rules])
 
 
 def timelines(data: Dataset, session: str | os.PathLike[str] | None = None) -> Drawing:

@@ -55,8 +55,8 @@ def test_unpriced_waste_is_drawn_in_tokens(tmp_path):
 def test_no_point_spans_the_lifetime(tmp_path, ttl, seconds, name):
     log = PiLog().turn(write=9000).turn(read=9000, after=seconds)
     log.turn(write=9000, after=seconds + 1)
-    line, mark = charts.hit_rate_by_idle(log.load(tmp_path, ttl=ttl)).layer
-    assert [(p["idle_s"], p["hit_rate"]) for p in rows(line)] == [(seconds, 1), (seconds + 1, 0)]
+    points, mark = charts.hit_rate_by_idle(log.load(tmp_path, ttl=ttl)).layer
+    assert [(p["idle_s"], p["hit_rate"]) for p in rows(points)] == [(seconds, 1), (seconds + 1, 0)]
     assert rows(mark) == [{"lifetime_s": seconds, "lifetime": f"{name} lifetime"}]
 
 

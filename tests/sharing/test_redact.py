@@ -229,7 +229,8 @@ def test_a_lost_salt_counts_nothing_twice(logs, demo_logs, tmp_path, home):
 
 def test_logs_read_beside_their_redacted_export(logs, tmp_path, cli):
     cli("export", logs, "--out", tmp_path / "out", "--redact")
-    assert "2 redacted sessions seem to be" in cli("report", logs, tmp_path / "out").stderr
+    warning = f"{load(logs).requests.height} redacted requests are also here"
+    assert warning in cli("report", logs, tmp_path / "out").stderr
     refusal = cli("report", logs, tmp_path / "out", "--redact", code=2)
     assert "both plain and redacted" in refusal.stderr
 
