@@ -1,6 +1,6 @@
 """A document, whatever it is drawn as. All text is plain: each format does its own escaping."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -46,7 +46,3 @@ class Chart:
 
 TextBlock = Heading | Paragraph | Items | Fields | Table
 Block = TextBlock | Chart
-
-
-def without_charts(blocks: Iterable[Block]) -> Iterator[TextBlock]:
-    return (block for block in blocks if not isinstance(block, Chart))

@@ -10,7 +10,7 @@ from rich.console import RenderableType
 
 from cacheprobe.analysis.errors import CacheprobeError
 from cacheprobe.analysis.render import html, markdown, page, terminal
-from cacheprobe.analysis.render.blocks import Block, Chart
+from cacheprobe.analysis.render.blocks import Block, Chart, TextBlock
 
 Format = Literal["table", "json", "markdown", "html"]
 
@@ -21,6 +21,9 @@ class Document(ABC):
 
     @abstractmethod
     def _blocks(self) -> Iterable[Block]: ...
+
+    def _text_blocks(self) -> Iterable[TextBlock]:
+        return (block for block in self._blocks() if not isinstance(block, Chart))
 
     def _chart_spec(self, chart: Chart) -> dict[str, Any]:
         """A document whose blocks hold a chart gives its Vega-Lite spec here."""
@@ -34,11 +37,11 @@ class Document(ABC):
     def render(self, format: Format = "table") -> str:
         match format:
             case "table":
-                return terminal.plain_text(self._blocks())
+                return terminal.plain_text(self._text_blocks())
             case "json":
                 return json.dumps(self.to_dict(), indent=2) + "\n"
             case "markdown":
-                return markdown.markdown(self._title, self._blocks())
+                return markdown.markdown(self._title, self._text_blocks())
             case "html":
                 return page.page(self._title, self._blocks(), self._chart_spec)
         raise CacheprobeError(f"unknown format '{format}'")
@@ -47,7 +50,7 @@ class Document(ABC):
         return self.render()
 
     def __rich__(self) -> RenderableType:
-        return terminal.renderable(self._blocks())
+        return terminal.renderable(self._text_blocks())
 
     def _repr_html_(self) -> str:
-        return html.fragment(self._blocks())
+        return html.fragment(self._text_blocks())

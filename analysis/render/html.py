@@ -3,22 +3,13 @@
 from collections.abc import Iterable
 from html import escape
 
-from cacheprobe.analysis.render.blocks import (
-    Block,
-    Fields,
-    Heading,
-    Items,
-    Paragraph,
-    Table,
-    TextBlock,
-    without_charts,
-)
+from cacheprobe.analysis.render.blocks import Fields, Heading, Items, Paragraph, Table, TextBlock
 from cacheprobe.analysis.text import visible
 
 
-def fragment(blocks: Iterable[Block]) -> str:
+def fragment(blocks: Iterable[TextBlock]) -> str:
     # These classes keep Jupyter from reading the text between two dollar signs as a formula.
-    body = "\n".join(map(draw, without_charts(blocks)))
+    body = "\n".join(map(draw, blocks))
     return f'<div class="cacheprobe tex2jax_ignore mathjax_ignore">\n{body}\n</div>'
 
 

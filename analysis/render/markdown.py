@@ -3,24 +3,15 @@
 import re
 from collections.abc import Iterable
 
-from cacheprobe.analysis.render.blocks import (
-    Block,
-    Fields,
-    Heading,
-    Items,
-    Paragraph,
-    Table,
-    TextBlock,
-    without_charts,
-)
+from cacheprobe.analysis.render.blocks import Fields, Heading, Items, Paragraph, Table, TextBlock
 from cacheprobe.analysis.text import visible
 
 # An underscore within a word is no markup.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)")
 
 
-def markdown(title: str, blocks: Iterable[Block]) -> str:
-    return "\n\n".join([f"# {_text(title)}", *map(_draw, without_charts(blocks))]) + "\n"
+def markdown(title: str, blocks: Iterable[TextBlock]) -> str:
+    return "\n\n".join([f"# {_text(title)}", *map(_draw, blocks)]) + "\n"
 
 
 def _text(text: str) -> str:

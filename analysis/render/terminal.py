@@ -9,26 +9,17 @@ from rich.padding import Padding
 from rich.rule import Rule
 from rich.text import Text
 
-from cacheprobe.analysis.render.blocks import (
-    Block,
-    Fields,
-    Heading,
-    Items,
-    Paragraph,
-    Table,
-    TextBlock,
-    without_charts,
-)
+from cacheprobe.analysis.render.blocks import Fields, Heading, Items, Paragraph, Table, TextBlock
 from cacheprobe.analysis.text import visible
 
 _STYLES = {"plain": "", "answer": "bold", "note": "dim", "warning": "yellow"}
 
 
-def renderable(blocks: Iterable[Block]) -> Group:
+def renderable(blocks: Iterable[TextBlock]) -> Group:
     return Group(*_spaced(blocks))
 
 
-def plain_text(blocks: Iterable[Block]) -> str:
+def plain_text(blocks: Iterable[TextBlock]) -> str:
     console = Console(width=80, color_system=None, force_jupyter=False, force_terminal=False)
     with console.capture() as capture:
         console.print(renderable(blocks))
@@ -40,10 +31,10 @@ def _text(text: str, style: str = "") -> Text:
     return Text(visible(text), style, overflow="fold")
 
 
-def _spaced(blocks: Iterable[Block]) -> Iterator[RenderableType]:
+def _spaced(blocks: Iterable[TextBlock]) -> Iterator[RenderableType]:
     """A blank line between blocks, but not within the opening answer."""
     was_answer = None
-    for block in without_charts(blocks):
+    for block in blocks:
         is_answer = isinstance(block, Paragraph) and block.tone == "answer"
         if was_answer is not None and not (was_answer and is_answer):
             yield ""

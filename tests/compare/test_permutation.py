@@ -33,7 +33,7 @@ def test_false_alarms_in_a_thousand_trials():
 
 
 def test_false_alarms_when_one_side_is_small():
-    assert share_found(300, 100, 6) <= 0.08
+    assert share_found(300, 60, 6) <= 0.08
 
 
 def test_a_halving_is_found_when_sessions_are_pooled():

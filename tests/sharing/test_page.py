@@ -49,9 +49,8 @@ def html(data, **options):
     return cacheprobe.report(data, **options).render("html")
 
 
-def test_the_demo_has_five_parts_and_three_charts(visit, demo_logs, cli, tmp_path):
-    cli("report", demo_logs, "--output", tmp_path / "report.html")
-    page = visit((tmp_path / "report.html").read_text("utf-8"), charts=3)
+def test_the_demo_has_five_parts_and_three_charts(visit, demo_logs):
+    page = visit(html(cacheprobe.load(demo_logs)), charts=3)
     assert [text[0] for text in page.locator("h2").all_inner_texts()] == list("12345")
     waste, idle, sessions = page.locator("figure").all()
     assert "5 min lifetime" in idle.text_content()
@@ -59,10 +58,7 @@ def test_the_demo_has_five_parts_and_three_charts(visit, demo_logs, cli, tmp_pat
     assert sessions.locator(".mark-rect.role-mark").count() == 5
     waste.locator(".mark-rect.role-mark path").first.hover()
     assert "2026-11-02" in page.locator("#vg-tooltip-element").inner_text()
-
-
-def test_it_fits_a_phone(visit, demo_logs):
-    page = visit(html(cacheprobe.load(demo_logs)), charts=3, viewport={"width": 390, "height": 800})
+    page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
@@ -92,6 +88,11 @@ def test_an_empty_report_has_no_script(visit, demo_logs):
 def test_one_unpriced_request(visit, tmp_path):
     page = visit(html(PiLog().turn(input=9000, model="own", priced=False).load(tmp_path)), charts=2)
     assert "No full price is known for own" in page.inner_text("body")
+
+
+def test_the_name_of_the_output_chooses_html(cli, demo_logs, tmp_path):
+    cli("report", demo_logs, "--output", tmp_path / "report.html")
+    assert (tmp_path / "report.html").read_text("utf-8").count("<figure data-spec=") == 3
 
 
 def test_the_page_is_utf8_whatever_the_terminal(cli, tmp_path):
