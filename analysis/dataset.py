@@ -88,9 +88,7 @@ def build(facts: Facts, provenance: Provenance) -> Dataset:
     sessions = copies.oldest_first(facts.sessions)
     requests, copied_requests = copies.split_copies(facts.requests, sessions, copies.REQUEST_KEY)
     probes, copied_probes = copies.split_copies(facts.probes, sessions, copies.PROBE_KEY)
-    sessions = _with_side_spend(sessions, provenance).with_columns(
-        has_probe=_has_probe(pl.concat([probes, copied_probes]))
-    )
+    sessions = _with_side_spend(sessions, provenance)
     requests = collect(with_cause(requests.lazy(), provenance.ttl_s))
     requests = with_prices(requests, provenance.prices)
 
@@ -114,10 +112,6 @@ def build(facts: Facts, provenance: Provenance) -> Dataset:
 
 def _among(rows: pl.DataFrame, column: str) -> pl.Expr:
     return pl.col(column).is_in(rows[column].unique().implode())
-
-
-def _has_probe(probes: pl.DataFrame) -> pl.Expr:
-    return _among(probes.filter(pl.col("kind") != "lookup"), "log_id")
 
 
 def _with_side_spend(sessions: pl.DataFrame, provenance: Provenance) -> pl.DataFrame:

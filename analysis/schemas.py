@@ -111,6 +111,7 @@ SESSION_FACTS = _schema(
         "modified_at": pl.Datetime("ns", "UTC"),
         "size_bytes": pl.Int64,
         "synthetic": pl.Boolean,
+        "has_probe": pl.Boolean,
         "salt_id": pl.String,  # set once redacted: it tells salts apart, and reveals none
         "malformed_lines": pl.Int64,
         "problems": NAMES,
@@ -222,7 +223,6 @@ TURNS = _schema(
 SESSIONS = _schema(
     {
         **SESSION_FACTS,
-        "has_probe": pl.Boolean,
         "requests": pl.Int64,
         "duplicate_requests": pl.Int64,
         "rebilled_tokens": pl.Int64,

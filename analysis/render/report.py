@@ -137,10 +137,11 @@ def _caveats(totals: Overview) -> Iterator[str]:
             f"{count(totals.requests_before_since, 'older request')}. Use --from to leave them out."
         )
     if totals.unpriced_models:
+        gaps = {"bill": totals.unpriced_tokens, "waste": totals.unpriced_rebilled_tokens}
+        left_out = (f"{tokens(gap)} tokens of the {name}" for name, gap in gaps.items() if gap)
         yield (
-            f"No full price is known for {listed(totals.unpriced_models)}. The bill leaves out "
-            f"{tokens(totals.unpriced_tokens)} tokens, and the waste "
-            f"{tokens(totals.unpriced_rebilled_tokens)}. Give prices with --prices FILE."
+            f"No full price is known for {listed(totals.unpriced_models)}, so the dollars leave "
+            f"out {' and '.join(left_out)}. Give prices with --prices FILE."
         )
     if totals.unpriced_side_tokens:
         yield f"{tokens(totals.unpriced_side_tokens)} tokens of side calls have no known price."

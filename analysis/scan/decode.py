@@ -108,6 +108,7 @@ def decode(files: Iterable[LogFile]) -> Decoded:
                 file=name,
                 label=None,
                 salt_id=None,
+                has_probe=any(probe.kind != "lookup" for probe in log.probes),
                 modified_at=file.modified_ns,
                 size_bytes=file.size,
                 malformed_lines=log.malformed_lines,

@@ -82,9 +82,11 @@ def test_merging_keeps_deleted_logs_and_follows_growing_ones(team, tmp_path):
 
 
 def test_exports_of_different_periods_add_up(tmp_path):
-    path = PiLog().turn(write=9_000).turn(0, 9_000, after=86_400).write(tmp_path / "logs")
-    export(path, tmp_path / "out", end="2026-12-02")
+    log = PiLog().user().baseline().reply(write=9_000).turn(0, 9_000, after=86_400)
+    path = log.write(tmp_path / "logs")
     export(path, tmp_path / "out", start="2026-12-02")
+    assert numbers(tmp_path / "out") == numbers(path, start="2026-12-02")
+    export(path, tmp_path / "out", end="2026-12-02")
     assert numbers(tmp_path / "out") == numbers(path)
 
 

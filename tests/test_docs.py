@@ -1,0 +1,40 @@
+"""The docs name all that the product offers, and link to nothing that is gone."""
+
+import re
+
+import pytest
+import typer.main
+
+import cacheprobe
+from cacheprobe.analysis import schemas
+from cacheprobe.cli import app
+from tests.needs import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TEXT = {page.name: page.read_text() for page in PAGES}
+ALL = "\n".join(TEXT.values())
+
+
+@pytest.mark.parametrize(("name", "command"), typer.main.get_command(app).commands.items())
+def test_every_command_and_option(name, command):
+    assert f"`cacheprobe {name}" in TEXT["report.md"]
+    assert f"cacheprobe {name}" in command.help
+    flags = {flag for param in command.params for flag in param.opts if flag.startswith("--")}
+    assert {flag for flag in flags if not re.search(rf"{flag}(?![\w-])", ALL)} == set()
+
+
+def test_every_public_name_cause_and_column():
+    assert [name for name in cacheprobe.__all__ if name not in ALL] == []
+    assert [c for c in schemas.CAUSE.categories if f"| `{c}` |" not in TEXT["causes.md"]] == []
+    columns = {*schemas.REQUESTS, *schemas.TURNS, *schemas.SESSIONS, *schemas.PROBES}
+    assert {column for column in columns if f"`{column}`" not in TEXT["data.md"]} == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    assert page.name == "README.md" or f"(docs/{page.name})" in TEXT["README.md"]
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", TEXT[page.name]):
+        target = page.parent / (file or page.name)
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+        slugs = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+        assert anchor in ("", *slugs), (file, anchor)

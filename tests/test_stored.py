@@ -1,0 +1,32 @@
+"""What a release wrote must open, whole, in every later one. Never regenerate these files."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import cacheprobe
+from tests.pi_log import PiLog, numbers
+
+STORED = Path(__file__).with_name("stored")
+CAUSES = ["first_request", "prefix_change", "history_edit", "unexplained", "eviction"]
+
+
+@pytest.mark.parametrize("name", ["probe_entries_1.jsonl", "export_1"])
+def test_probe_entries(name):
+    requests = cacheprobe.load(STORED / name, index=False).requests
+    assert requests["cause"].to_list()[:5] == CAUSES
+    assert requests["changed_parts"].to_list()[1:3] == [["grep"], ["message 1 (assistant)"]]
+    totals = numbers(STORED / name)["overview"]
+    assert (totals["error_entries"], totals["unmetered_requests"]) == (1, 1)
+    assert (totals["prompt_cache"]["calls_saved"], totals["side_cost_usd"]) == (1, 0.3)
+    assert totals["wasted_usd"] == pytest.approx(75_000 * 3.45e-6)
+
+
+def test_an_export_keeps_its_copies_label_and_skipped_files_through_a_merge(tmp_path):
+    out = shutil.copytree(STORED / "export_1", tmp_path / "out")
+    cacheprobe.export(PiLog().turn(write=9_000).load(tmp_path / "logs"), out)
+    report = numbers(out, by="label")
+    totals = report["overview"]
+    assert (totals["sessions"], totals["duplicate_requests"], totals["skipped_files"]) == (3, 5, 1)
+    assert {r["key"]: r["requests"] for r in report["breakdown"]["rows"]} == {"laptop": 6, None: 1}
