@@ -84,7 +84,10 @@ class Dataset:
 
 
 def build(facts: Facts, provenance: Provenance) -> Dataset:
-    """Drop copies, classify and price, and only then filter, so a filter changes no cause."""
+    """Drop copies, classify and price, and only then filter, so a filter changes no cause.
+
+    It uses up `facts`: their requests and probes are left empty.
+    """
     sessions = copies.oldest_first(facts.sessions)
     requests, copied_requests = copies.split_copies(facts.requests, sessions, copies.REQUEST_KEY)
     probes, copied_probes = copies.split_copies(facts.probes, sessions, copies.PROBE_KEY)

@@ -24,15 +24,20 @@ def oldest_first(sessions: pl.DataFrame) -> pl.DataFrame:
 def split_copies(
     rows: pl.DataFrame, sessions: pl.DataFrame, key: pl.Expr
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Return the originals, in the order of `sessions`, and their copies. Both gain `key`."""
-    rank = pl.col("log_id").replace_strict(
-        sessions["log_id"], pl.int_range(sessions.height, eager=True)
-    )
-    rows = rows.with_columns(key=key)
+    """Return the originals, in the order of `sessions`, and their copies. Both gain `key`.
+
+    Each column is taken out of `rows` as it is done, so the table is never in memory twice.
+    """
+    ranks = pl.int_range(sessions.height, eager=True)
+    rank = pl.col("log_id").replace_strict(sessions["log_id"], ranks)
     order = rows.select(pl.arg_sort_by(rank, "line")).to_series()
-    keys = rows["key"].gather(order)
-    original = keys.is_first_distinct() & keys.is_not_null()
-    originals = order.filter(original)
-    # A column in one piece is gathered three times as fast, and one at a time takes little memory.
-    in_order = pl.DataFrame([column.rechunk().gather(originals) for column in rows])
-    return in_order, rows[order.filter(~original)]
+    keys = rows.select(key=key).to_series().rechunk().gather(order)
+    is_original = keys.is_first_distinct() & keys.is_not_null()
+    places = order.filter(is_original), order.filter(~is_original)
+    sides = [keys.filter(is_original)], [keys.filter(~is_original)]
+    for name in rows.columns:
+        column = rows.drop_in_place(name).rechunk()  # in one piece, it is far quicker to gather
+        for side, place in zip(sides, places, strict=True):
+            side.append(column.gather(place))
+    originals, copies = map(pl.DataFrame, sides)
+    return originals, copies

@@ -28,7 +28,7 @@ class Decoded(NamedTuple):
 
 
 class _Table:
-    """Rows of many files, turned into columns every so often to bound the memory they take."""
+    """Rows of many files, turned into columns every so often to bound their memory."""
 
     def __init__(self, schema: pl.Schema) -> None:
         self._schema = schema

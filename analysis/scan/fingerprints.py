@@ -75,13 +75,20 @@ def with_probe(
     """Add what the probes saw of each request, and merge it with what the log itself shows."""
     places = requests.select("log_id", "line", "thread_no", "turn_first", "started_at")
     state = _state_at(places, replayed, sessions)
-    return collect(
+    seen = collect(
         requests.hstack(_watched(state, replayed))
         .lazy()
         .join(_turns(state), on=["log_id", "line"], how="left", maintain_order="left")
         .with_columns(pl.col("first_turn", "covered", "prefix_changed", "blind").fill_null(False))
-        .with_columns(probe_view=_probe_view(), changes=_best_evidence())
+        .with_columns(probe_view=_probe_view())
     )
+    # Lists are slow to work on, and few requests have any change.
+    moved = pl.col("prefix_changed") | pl.any_horizontal(
+        pl.col("changes", "probe_changes").is_not_null()
+    )
+    changes = collect(seen.lazy().filter(moved).select(changes=_best_evidence())).to_series()
+    place = seen.select(pl.when(moved).then(moved.cum_sum() - 1)).to_series()
+    return seen.with_columns(changes=changes.gather(place))
 
 
 def _state_at(places: pl.DataFrame, replayed: pl.DataFrame, sessions: pl.DataFrame) -> pl.DataFrame:
@@ -151,7 +158,9 @@ def _watched(state: pl.DataFrame, replayed: pl.DataFrame) -> pl.DataFrame:
             watched=watched,
             sees_prefix=watched & sees["system"] & sees["tools"],
             sees_all=watched & pl.all_horizontal(*sees.values(), "sees_rewrites"),
-            probe_changes=pl.when(watched).then("probe_changes"),
+            probe_changes=pl.when(watched & (pl.col("probe_changes").list.len() > 0)).then(
+                "probe_changes"
+            ),
         )
     )
 

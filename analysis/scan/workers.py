@@ -13,9 +13,9 @@ from cacheprobe.analysis.scan.files import LogFile
 
 T = TypeVar("T")
 
-_BATCH_BYTES = 32 * 2**20
+_BATCH_BYTES = 16 * 2**20  # the least; the most is four times that
 _FILE_OVERHEAD_BYTES = 16 * 2**10  # opening a file takes as long as decoding this much
-_BATCHES_PER_CORE = 3  # with fewer, a process takes longer to start than it saves
+_BATCHES_PER_CORE = 4  # with fewer, a process takes longer to start than it saves
 _CONNECT_S = 10
 
 
@@ -33,16 +33,25 @@ def scan_files(files: list[LogFile], scheduler: str | None) -> Iterator[tuple[in
 
 
 def _batches(files: list[LogFile]) -> Iterator[list[LogFile]]:
-    """In order of age, so that a run on recent files needs few shards of the index."""
+    """In order of age, so that a run on recent files needs few shards of the index.
+
+    Each batch has a fixed cost, so most are large. The last ones shrink, so that all cores finish
+    together.
+    """
+    left = sum(map(_work, files))
     batch, size = [], 0
     for file in sorted(files, key=lambda file: file.modified_ns):
         batch.append(file)
-        size += file.size + _FILE_OVERHEAD_BYTES
-        if size >= _BATCH_BYTES:
+        size += _work(file)
+        if size >= min(_BATCH_BYTES * 4, max(_BATCH_BYTES, left // 6)):
             yield batch
-            batch, size = [], 0
+            batch, size, left = [], 0, left - size
     if batch:
         yield batch
+
+
+def _work(file: LogFile) -> int:
+    return file.size + _FILE_OVERHEAD_BYTES
 
 
 @contextmanager

@@ -31,6 +31,8 @@ ProbeKind = Literal[
 
 def epoch_ms(time: Time) -> int | None:
     """Read a logged time, as UTC unless it names a zone. None if it is no time."""
+    if type(time) is int:
+        return time if 0 <= time < _LAST_MS else None
     if isinstance(time, str):
         try:
             moment = datetime.fromisoformat(time)

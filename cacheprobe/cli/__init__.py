@@ -1,5 +1,6 @@
 """The command line. Commands import what they need in their body, so that --help is quick."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -37,6 +38,7 @@ def _about(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # a run is short, and makes many objects but few cycles
     try:
         app(prog_name="cacheprobe")
     except CacheprobeError as error:
