@@ -11,7 +11,7 @@ from collections.abc import (
     Iterable,
     Iterator,
 )
-from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, TypeVar
@@ -132,11 +132,13 @@ class Calls:
         with self._remembering_failure(attempt):
             opened = call(attempt.hit)
             chunks = await opened if isinstance(opened, Awaitable) else opened
-            async with AsyncExitStack() as cleanup:
-                if close := getattr(chunks, "aclose", None) or getattr(chunks, "close", None):
-                    cleanup.push_async_callback(close)
+            try:
                 async for chunk in chunks:
                     yield tape.record(chunk)
+            finally:
+                close = getattr(chunks, "aclose", None) or getattr(chunks, "close", None)
+                if close and isinstance(closing := close(), Awaitable):
+                    await closing
         await self._off_loop(lambda: self._store(attempt, tape.finish()))
 
     def forget(self, digest: str | None = None) -> None:

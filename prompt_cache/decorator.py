@@ -10,7 +10,7 @@ from typing import Any
 
 from cacheprobe.prompt_cache.calls import Calls, Engine
 from cacheprobe.prompt_cache.entry import Hit, Slot
-from cacheprobe.prompt_cache.keys import Messages, Request, UnkeyableError
+from cacheprobe.prompt_cache.keys import Messages, Request, UnkeyableError, is_from_sdk
 
 Function = Callable[..., Any]
 
@@ -21,12 +21,13 @@ def lasting_name(function: Function) -> str | None:
     """Name a function the same way in every process, if its name and source say what it does.
 
     They don't for a closure, a lambda or a bound method: two can differ only in what they hold.
+    Nor do they for a wrapper, which borrows the name and source of what it wraps.
     """
-    inner = inspect.unwrap(function, stop=inspect.ismethod)
-    if inspect.isfunction(inner) and "<" not in inner.__qualname__:
+    is_own = inspect.isfunction(function) and not hasattr(function, "__wrapped__")
+    if is_own and "<" not in function.__qualname__:
         with suppress(OSError):
-            source = hashlib.sha256(inspect.getsource(inner).encode()).hexdigest()
-            return f"{inner.__module__}.{inner.__qualname__} {source}"
+            source = hashlib.sha256(inspect.getsource(function).encode()).hexdigest()
+            return f"{function.__module__}.{function.__qualname__} {source}"
     return None
 
 
@@ -80,12 +81,16 @@ def wrap(
             async for chunk in chunks:
                 yield chunk
 
-    # The SDKs put a plain wrapper around their async methods.
-    layers = function, inspect.unwrap(function)
     kinds: list[tuple[Callable[[Any], bool], Function]] = [
-        (inspect.iscoroutinefunction, coroutine),
         (inspect.isasyncgenfunction, async_generator),
         (inspect.isgeneratorfunction, generator),
+        (_is_async, coroutine),
     ]
-    wrapper = next((kind for layer in layers for fits, kind in kinds if fits(layer)), plain)
+    wrapper = next((kind for fits, kind in kinds if fits(function)), plain)
     return functools.wraps(function)(wrapper)
+
+
+def _is_async(function: Function) -> bool:
+    """See through the SDKs' plain wrappers only: another may run the coroutine itself."""
+    inner = inspect.unwrap(function) if is_from_sdk(function) else function
+    return inspect.iscoroutinefunction(inner)

@@ -55,6 +55,11 @@ def prefix_digests(messages: Messages, request: Request | None, scope: str = "")
     return digests
 
 
+def is_from_sdk(definition: object) -> bool:
+    """Whether a class or function is the Anthropic or OpenAI SDK's."""
+    return str(getattr(definition, "__module__", "")).partition(".")[0] in ("anthropic", "openai")
+
+
 def _namespace(request: Request | None, messages: Messages) -> dict[str, Any]:
     if request is None:
         return {}
@@ -145,8 +150,11 @@ def _unwrapped(value: Any) -> Any:
 
 
 def _labelled(kind: type, fields: Any) -> Any:
-    """An object shares a key with its dict only if the fields say what it is."""
-    if isinstance(fields, dict) and ("role" in fields or "type" in fields):
+    """An object shares a key with its dict only if the fields say what it is.
+
+    Outside the SDKs a `type` may not: two speakers' classes can both have the type "text".
+    """
+    if isinstance(fields, dict) and ("role" in fields or ("type" in fields and is_from_sdk(kind))):
         return fields
     return {"$class": kind.__qualname__, "fields": fields}
 

@@ -177,6 +177,8 @@ class SQLiteStore:
         codec.check_version(db.execute("PRAGMA user_version").fetchone()[0], self._path)
 
     def _prepare(self) -> None:
+        if self._path.stat().st_size == 1:  # SQLite takes such a file for an empty one.
+            raise sqlite3.DatabaseError("file is not a database")
         with self._db as db:
             db.execute("BEGIN IMMEDIATE")
             (owner,) = db.execute("PRAGMA application_id").fetchone()

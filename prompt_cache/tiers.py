@@ -43,7 +43,7 @@ class Tiers:
             return None
         try:
             value = values.load(best.value)
-        except (LookupError, TypeError, ValueError) as error:
+        except Exception as error:  # A model's validators may raise anything.
             log.warning("a cached reply cannot be rebuilt, and counts as a miss: %s", error)
             return None
         self._keep_warm(best, source, watch)

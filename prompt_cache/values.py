@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 _MODEL = "$cacheprobe.model"
@@ -14,7 +15,7 @@ def dump(value: object) -> bytes:
         if load(text) == value:
             return text
         reason = "it would come back changed, as a tuple or a dict with number keys does"
-    except (TypeError, ValueError, LookupError, RecursionError) as error:
+    except Exception as error:  # A model's validators may raise anything.
         reason = str(error)
     raise TypeError(f"cannot cache this {type(value).__qualname__}: {reason}")
 
@@ -28,8 +29,21 @@ def _from_model(value: Any) -> dict[str, Any]:
     kind = type(value)
     if not _is_model_class(kind):
         raise TypeError(f"{kind.__qualname__} is neither JSON data nor a Pydantic model")
+    if _holds_iterator(value):
+        raise TypeError(f"{kind.__qualname__} holds an iterator, which storing would use up")
     fields = value.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
     return {_MODEL: f"{kind.__module__}:{kind.__qualname__}", "fields": fields}
+
+
+def _holds_iterator(value: Any) -> bool:
+    """Pydantic keeps an `Iterable` field as an iterator."""
+    if isinstance(value, list | tuple):
+        return any(map(_holds_iterator, value))
+    if isinstance(value, dict):
+        return any(map(_holds_iterator, value.values()))
+    if _is_model_class(type(value)):
+        return _holds_iterator(vars(value))
+    return isinstance(value, Iterator)
 
 
 def _to_model(data: dict[str, Any]) -> Any:

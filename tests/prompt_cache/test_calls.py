@@ -1,7 +1,9 @@
 import asyncio
 import traceback
+from collections.abc import Iterable
 from contextlib import suppress
 
+import pydantic
 import pytest
 
 from cacheprobe.prompt_cache import Hit, PromptCache
@@ -75,6 +77,41 @@ def test_a_reply_that_cannot_be_stored_is_still_returned(ask, caplog):
     assert ask(cache, chat("a"), lambda hit: (1, 2)) == (1, 2)
     assert cache.get(chat("a")) is None
     assert "not cached" in caplog.text
+
+
+class Topics(pydantic.BaseModel):
+    names: list[str]
+
+    @pydantic.field_validator("names", mode="before")
+    @classmethod
+    def split(cls, text):
+        return text.split(",")
+
+
+class Page(pydantic.BaseModel):
+    lines: Iterable[str]
+
+
+class Book(pydantic.BaseModel):
+    pages: list[Page]
+
+
+def test_a_reply_whose_validator_fails_on_its_stored_form_is_still_returned():
+    assert PromptCache().get_or_call(["a"], lambda hit: Topics(names="a,b")).names == ["a", "b"]
+
+
+def test_a_stored_reply_that_a_newer_validator_fails_on_is_a_miss():
+    cache = PromptCache()
+    with pytest.MonkeyPatch.context() as patch:
+        older = pydantic.create_model("Topics", __module__=__name__, names=(list[str], ...))
+        patch.setitem(globals(), "Topics", older)
+        cache.set(["a"], older(names=["a"]))
+    assert cache.get_or_call(["a"], Engine()) == "reply 1"
+
+
+def test_a_replys_iterator_is_left_for_the_caller():
+    book = PromptCache().get_or_call(["a"], lambda hit: Book(pages=[Page(lines=["x", "y"])]))
+    assert list(book.pages[0].lines) == ["x", "y"]
 
 
 @asking
@@ -173,6 +210,25 @@ def test_leaving_a_stream_closes_the_engines():
     source = (letter for letter in "xyz")
     stream_sync(PromptCache(), chat("a"), lambda hit: source, take=1)
     assert list(source) == []
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_an_async_stream_may_have_either_kind_of_close(is_async):
+    closed = []
+
+    async def close_async():
+        closed.append(True)
+
+    class Source:
+        close = staticmethod(close_async if is_async else lambda: closed.append(True))
+
+        async def __aiter__(self):
+            yield "x"
+
+    async def read():
+        return [chunk async for chunk in PromptCache().astream(["a"], lambda hit: Source())]
+
+    assert (asyncio.run(read()), closed) == (["x"], [True])
 
 
 def test_chunks_are_stored_as_they_arrived():

@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import importlib
 import inspect
 
@@ -71,6 +72,38 @@ def test_closures_of_one_function_share_nothing_unless_named(connect, caplog):
     assert not caplog.text
     assert [asker("a")(["q"]), asker("b")(["q"])] == ["a", "b"]
     assert "pass name=" in caplog.text
+
+
+def greet(messages):
+    return "hello"
+
+
+def wrapped(function, finish):
+    @functools.wraps(function)
+    def wrapper(messages):
+        return finish(function(messages))
+
+    return wrapper
+
+
+def test_wrappers_of_one_function_share_nothing():
+    cache = PromptCache()
+    functions = greet, wrapped(greet, str.upper), wrapped(greet, str.title)
+    assert [cache.cached(function)(["q"]) for function in functions] == ["hello", "HELLO", "Hello"]
+
+
+def test_a_plain_wrapper_stays_plain_whatever_it_wraps():
+    async def coroutine(messages):
+        return "ab"
+
+    def generator(messages):
+        yield from "ab"
+
+    cache = PromptCache()
+    for function in (wrapped(coroutine, asyncio.run), wrapped(generator, "".join)):
+        ask = cache.cached(function)
+        assert [ask(["q"]), ask(["q"])] == ["ab", "ab"]
+    assert cache.stats.calls_saved == 2
 
 
 def test_a_modules_function_keeps_its_entries_until_it_is_edited(tmp_path, monkeypatch):

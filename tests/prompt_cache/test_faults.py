@@ -84,6 +84,7 @@ def cut_database(path):
     ("make", "problem"),
     [
         (lambda path: path.write_text("my notes\n" * 100), "not a database"),
+        (lambda path: path.write_text("x"), "not a database"),
         (lambda path: sql(path, "CREATE TABLE orders (id)"), "not a prompt cache"),
         (cut_database, "malformed"),
         (newer_database, "format 2.*Upgrade"),

@@ -24,6 +24,16 @@ class Robot:
     content: str
 
 
+@dataclass
+class Said:
+    content: str
+    type: str = "text"
+
+
+class Heard(Said):
+    pass
+
+
 class Asked(pydantic.BaseModel):
     role: Literal["user"] = "user"
     content: str
@@ -85,6 +95,7 @@ def test_equal_conversations_share_a_key(one, other):
         (chat(1), chat(True)),
         (chat(Enum("Size", "small").small), chat(Enum("Colour", "red").red)),
         ([Human("a")], [Robot("a")]),
+        ([Said("a")], [Heard("a")]),
         (chat([Human("a")]), chat([Robot("a")])),
         ([Asked(content="a")], [Answered(content="a")]),
         (block(input={"cache_control": "on"}), block(input={"cache_control": "off"})),
