@@ -107,6 +107,9 @@ class _Tee:
         self._stream, self._chunks = stream, chunks
         self._finish = weakref.finalize(self, finish)  # Once, even if the stream is just dropped.
 
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)  # httpx2 keeps a response's `elapsed` on its stream.
+
     def __iter__(self) -> Iterator[bytes]:
         for chunk in self._stream:
             self._chunks.append(chunk)

@@ -132,6 +132,16 @@ def test_the_call_is_the_same_with_and_without(provider, recorder, api, is_async
     assert provider.headers[0] == provider.headers[1]
 
 
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("api", APIS)
+def test_a_raw_response_keeps_its_elapsed_time(provider, recorder, folder, api, stream):
+    resource = endpoint(api, provider.url, recorder.wrap)
+    raw = resource.with_raw_response.create(**arguments(api, A, stream=stream))
+    raw.http_response.read()
+    assert raw.elapsed.total_seconds() > 0
+    assert len(usages(folder)) == 1
+
+
 def test_a_tool_loop_is_one_turn_and_its_change_is_named(provider, claude, folder):
     request = arguments("messages", A) | {"tools": [tool("read")]}
     claude.create(**request)
