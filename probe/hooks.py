@@ -3,7 +3,7 @@
 import inspect
 import time
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -116,9 +116,14 @@ class _Tee:
             yield chunk
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for chunk in self._stream:
-            self._chunks.append(chunk)
-            yield chunk
+        source = aiter(self._stream)
+        try:
+            async for chunk in source:
+                self._chunks.append(chunk)
+                yield chunk
+        finally:
+            if isinstance(source, AsyncGenerator):  # `async for` leaves it to the collector.
+                await source.aclose()
 
     def close(self) -> None:
         self._finish()
