@@ -91,6 +91,7 @@ def build(facts: Facts, provenance: Provenance) -> Dataset:
     sessions = copies.oldest_first(facts.sessions)
     requests, copied_requests = copies.split_copies(facts.requests, sessions, copies.REQUEST_KEY)
     probes, copied_probes = copies.split_copies(facts.probes, sessions, copies.PROBE_KEY)
+    sessions = sessions.with_columns(filters.chosen_side_calls(provenance.selection, requests))
     sessions = _with_side_spend(sessions, provenance)
     requests = collect(with_cause(requests.lazy(), provenance.ttl_s))
     requests = with_prices(requests, provenance.prices)
@@ -99,7 +100,10 @@ def build(facts: Facts, provenance: Provenance) -> Dataset:
         requests = requests.filter(rules)
         copied_requests = copied_requests.filter(*rules, _among(requests, "key"))
         sessions = sessions.filter(_among(requests, "log_id") | _among(copied_requests, "log_id"))
-        kept = (_among(sessions, "log_id"), *filters.in_period(provenance.selection, "logged_at"))
+        kept = (
+            _among(sessions, "log_id"),
+            *filters.in_period(provenance.selection, pl.col("logged_at")),
+        )
         probes = probes.filter(kept)
         copied_probes = copied_probes.filter(*kept, _among(probes, "key"))
 
@@ -124,7 +128,6 @@ def _with_side_spend(sessions: pl.DataFrame, provenance: Provenance) -> pl.DataF
         .unnest("side_calls")
         .with_columns(rebilled_tokens=0)
         .filter(copies.SIDE_CALL_KEY.is_first_distinct())
-        .filter(True, *filters.in_period(provenance.selection, "started_at"))
     )
     unpriced = (PROMPT + pl.col("output_tokens")).filter(pl.col("cost_usd").is_null())
     spend = (

@@ -11,6 +11,7 @@ from typing import Any
 from platformdirs import user_cache_path
 
 from cacheprobe.analysis.atomic import replacing
+from cacheprobe.analysis.scan.files import expanded
 from cacheprobe.analysis.sources.rows import Hashes
 
 _SESSIONS = 24
@@ -23,7 +24,7 @@ _COMPACT_AT_TOKENS = 140_000
 
 def demo_sessions(folder: str | os.PathLike[str] | None = None, *, seed: int = 1) -> Path:
     """Write synthetic pi sessions, by default in the user's cache folder, and return the folder."""
-    root = Path(folder or user_cache_path("cacheprobe") / "demo").expanduser()
+    root = expanded(folder or user_cache_path("cacheprobe") / "demo")
     rng = random.Random(seed)
     for number in range(_SESSIONS):
         start = _FIRST_DAY + timedelta(hours=14 * number)

@@ -7,7 +7,6 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 from itertools import takewhile
 from operator import eq
-from pathlib import Path
 
 import polars as pl
 
@@ -16,7 +15,7 @@ from cacheprobe.analysis.errors import CacheprobeError
 from cacheprobe.analysis.render.blocks import Block
 from cacheprobe.analysis.render.document import Document
 from cacheprobe.analysis.render.timeline import SectionDiff, timeline_blocks
-from cacheprobe.analysis.scan.files import open_bytes
+from cacheprobe.analysis.scan.files import expanded, open_bytes
 from cacheprobe.analysis.sections.findings import SCHEMA_VERSION
 from cacheprobe.analysis.sections.tallies import tally
 from cacheprobe.analysis.sections.timeline import Timeline, steps
@@ -45,24 +44,33 @@ class Explanation(Document):
 
 def explain(data: Dataset, session: str | os.PathLike[str] = "last") -> Explanation:
     """The timeline of one session in `data`: by its id or a prefix, its file, or "last"."""
-    chosen = find_session(data.sessions, os.fspath(session))
-    # On its own, a fork shows the requests that it copied too.
-    alone = build(
-        data._facts().of_logs(chosen["log_id"]), replace(data._provenance, selection=Selection())
-    )
-    about = chosen.select("agent", "session_id", "project", "file").row(0, named=True)
+    alone = only_session(data, os.fspath(session))
+    about = alone.sessions.select("agent", "session_id", "project", "file").row(0, named=True)
     return Explanation(
         Timeline(SCHEMA_VERSION, **about, totals=tally(alone.requests), steps=steps(alone.requests))
     )
 
 
+def only_session(data: Dataset, wanted: str) -> Dataset:
+    """On its own, a fork shows the requests that it copied too."""
+    facts = data._facts().of_logs(find_session(data.sessions, wanted)["log_id"])
+    return build(facts, replace(data._provenance, selection=Selection()))
+
+
 def find_session(sessions: pl.DataFrame, wanted: str) -> pl.DataFrame:
     if wanted == "last":
         has_requests = pl.col("requests") + pl.col("duplicate_requests") > 0
-        found = sessions.sort(has_requests, "modified_at", maintain_order=True).tail(1)
+        is_main = ~pl.col("session_id").cast(pl.String).str.contains("/").fill_null(False)
+        found = sessions.sort(has_requests, is_main, "modified_at", maintain_order=True).tail(1)
     else:
         matches = (sessions.filter(rule) for rule in _ways_to_name(wanted))
         found = next((match for match in matches if match.height), sessions.clear())
+    # A log that was moved is in an export twice, and only one of the two owns the requests.
+    if (
+        found["session_id"].n_unique() == 1
+        and (owners := found.filter(pl.col("requests") > 0)).height
+    ):
+        found = owners
     if found.is_empty():
         raise CacheprobeError(f"no session matches '{wanted}' among {sessions.height:,} read")
     if found.height > 1:
@@ -77,7 +85,7 @@ def find_session(sessions: pl.DataFrame, wanted: str) -> pl.DataFrame:
 def _ways_to_name(wanted: str) -> Iterator[pl.Expr]:
     """The most exact first. A subagent's id is its parent's, a slash, and its own."""
     session_id, file = (pl.col(name).cast(pl.String) for name in ("session_id", "file"))
-    yield (file == wanted) | (file == os.path.realpath(Path(wanted).expanduser()))
+    yield (file == wanted) | (file == os.path.realpath(expanded(wanted)))
     yield session_id == wanted
     yield session_id.str.contains(
         f"^{'[^/]*/'.join(map(pl.escape_regex, wanted.split('/')))}[^/]*$"

@@ -14,7 +14,7 @@ from cacheprobe.analysis.errors import CacheprobeError
 from cacheprobe.analysis.redact import REDACTED, redacted_label, seen_twice
 from cacheprobe.analysis.scan.batch import Scanned
 from cacheprobe.analysis.scan.discover import EXPORT_MARKER
-from cacheprobe.analysis.scan.files import Skipped, open_bytes, reason
+from cacheprobe.analysis.scan.files import Skipped, expanded, open_bytes, reason
 from cacheprobe.analysis.scan.merge import merge_readings
 from cacheprobe.analysis.schemas import FACT_SCHEMAS, NAME, Facts, collect, conform
 from cacheprobe.analysis.settings import Selection
@@ -27,7 +27,7 @@ _TABLES = ("sessions", "requests", "probes", "turns")
 
 def export(data: Dataset, out: str | os.PathLike[str], *, label: str | None = None) -> Dataset:
     """Write `data` to a folder, merged with any export there. Return all that it then holds."""
-    folder = Path(out).expanduser()
+    folder = expanded(out)
     facts = data._facts()
     if label is not None and facts.sessions["salt_id"].count():
         label = redacted_label(label)

@@ -1,9 +1,11 @@
 """Apply a selection: to files before they are read, and to requests after classification."""
 
+import os
 from fnmatch import fnmatchcase
 
 import polars as pl
 
+from cacheprobe.analysis.scan.files import expanded
 from cacheprobe.analysis.schemas import Facts
 from cacheprobe.analysis.settings import Selection
 
@@ -13,9 +15,19 @@ def keeps_file(selection: Selection, path: str, modified_ns: int | None = None) 
     since = selection.since
     if since and modified_ns is not None and modified_ns < since.timestamp() * 1e9:
         return False
-    globs = (glob.rstrip("/") for glob in selection.exclude)
-    patterns = (start + glob + end for glob in globs for start in ("", "*/") for end in ("", "/*"))
-    return not any(fnmatchcase(path, pattern) for pattern in patterns)
+    return not any(fnmatchcase(path, pattern) for pattern in _path_patterns(selection.exclude))
+
+
+def _path_patterns(globs: tuple[str, ...]) -> list[str]:
+    spellings = (
+        s for glob in globs for s in (glob.rstrip("/"), f"*/{glob.rstrip('/')}", _real(glob))
+    )
+    return [spelling + end for spelling in spellings for end in ("", "/*")]
+
+
+def _real(path: str) -> str:
+    """Files are known by their real paths, whichever way the user wrote them."""
+    return os.path.realpath(expanded(path))
 
 
 def chosen_logs(selection: Selection, facts: Facts) -> Facts:
@@ -28,8 +40,8 @@ def chosen_logs(selection: Selection, facts: Facts) -> Facts:
     return facts if kept.height == sessions.height else facts.of_logs(kept["log_id"])
 
 
-def in_period(selection: Selection, column: str) -> list[pl.Expr]:
-    time, start, end = pl.col(column), selection.start, selection.end
+def in_period(selection: Selection, time: pl.Expr) -> list[pl.Expr]:
+    start, end = selection.start, selection.end
     return ([time >= start] if start else []) + ([time < end] if end else [])
 
 
@@ -37,14 +49,25 @@ def request_rules(
     selection: Selection, sessions: pl.DataFrame, requests: pl.DataFrame
 ) -> list[pl.Expr]:
     """What a request must meet to be kept. Empty if all are."""
-    rules = in_period(selection, "started_at")
+    rules = in_period(selection, pl.col("started_at"))
     if selection.projects:
-        projects = _matches(sessions["project"], selection.projects)
+        named = tuple(_real(p) if p.startswith((".", "~")) else p for p in selection.projects)
+        projects = _matches(sessions["project"], named)
         logs = sessions.filter(pl.col("project").is_in(projects))["log_id"]
         rules.append(pl.col("log_id").is_in(logs.implode()))
     if selection.models:
         rules.append(pl.col("model").is_in(_matches(requests["model"], selection.models)))
     return rules
+
+
+def chosen_side_calls(selection: Selection, requests: pl.DataFrame) -> pl.Expr:
+    """A session's side calls in the period, by the models whose requests are kept."""
+    field = pl.element().struct.field
+    rules = in_period(selection, field("started_at"))
+    if selection.models:
+        rules.append(field("model").is_in(_matches(requests["model"], selection.models)))
+    calls = pl.col("side_calls")
+    return calls.list.filter(pl.all_horizontal(rules)) if rules else calls
 
 
 def _matches(names: pl.Series, patterns: tuple[str, ...]) -> list[str]:

@@ -8,11 +8,11 @@ from cacheprobe.analysis import filters
 from cacheprobe.analysis.dataset import Dataset, Provenance, build
 from cacheprobe.analysis.errors import CacheprobeError
 from cacheprobe.analysis.export import read_export
-from cacheprobe.analysis.ledger.rates import read_price_file
+from cacheprobe.analysis.ledger.rates import price_for, read_price_file
 from cacheprobe.analysis.redact import seen_twice
 from cacheprobe.analysis.scan.batch import Scanned
 from cacheprobe.analysis.scan.discover import default_folders, discover
-from cacheprobe.analysis.scan.files import LogFile, printable
+from cacheprobe.analysis.scan.files import LogFile, Skipped, printable
 from cacheprobe.analysis.scan.index import Index
 from cacheprobe.analysis.scan.merge import merge_readings
 from cacheprobe.analysis.scan.workers import scan_files
@@ -66,22 +66,36 @@ def load(
     exports = [folder for folder in sorted(found.exports) if filters.keeps_file(selection, folder)]
     facts, skipped = merge_readings(
         [
-            *map(read_export, exports),
+            *map(_export_or_skipped, exports),
             Scanned(Facts.concat([]), list(found.skipped)),
             _scan(files, Index() if index else None, scheduler, progress),
         ]
     )
     skipped = [s for s in skipped if filters.keeps_file(selection, s.file, s.modified_ns)]
     _warn(f"{s.file}: {s.reason}; file skipped" for s in skipped)
-    if facts.sessions.is_empty() and len(files) == len(found.logs) and not found.exports:
+    filtered = len(files) < len(found.logs) or len(exports) < len(found.exports)
+    if facts.sessions.is_empty() and not filtered and {s.file for s in skipped} >= {*exports}:
         raise CacheprobeError(f"no session logs in {printable(', '.join(places))}")
 
     facts = filters.chosen_logs(selection, facts)
     data = build(facts, Provenance(selection, user_prices, ttl_s, skipped))
     _warn(data.sessions["problems"].explode().drop_nulls())
+    if prices is not None:
+        models = data.requests.select("provider", "model").unique().rows()
+        if models and not any(price_for(user_prices, *model) for model in models):
+            seen = ", ".join(sorted({str(model) for _, model in models}))
+            _warn([f"{prices}: prices none of the models in these logs: {seen}"])
     if twice := seen_twice(data.sessions, data.requests):
         _warn([f"{twice:,} redacted requests are also here in another form, and count twice"])
     return data
+
+
+def _export_or_skipped(folder: str) -> Scanned:
+    try:
+        return read_export(folder)
+    except CacheprobeError as error:
+        why = str(error).removeprefix(f"{folder}/")
+        return Scanned(Facts.concat([]), [Skipped(folder, why)])
 
 
 def _names(names: Names) -> tuple[str, ...]:
@@ -101,7 +115,7 @@ def _default_places(selection: Selection) -> list[str]:
     agents = selection.agents or SOURCES
     if not (folders := default_folders(agents)):
         raise CacheprobeError(
-            f"found no log folder of {', '.join(sorted(agents))}. "
+            f"found no log folder of {' or '.join(selection.agents) or 'any known agent'}. "
             "Give a path, or see a sample with 'cacheprobe demo'"
         )
     for folder, agent in folders.items():

@@ -55,6 +55,7 @@ def test_default_folders_are_found_and_named(cli, home, log):
         (["--agent", "vim"], 2, "unknown agent"),
         (["--prices", "nowhere.toml"], 2, "nowhere.toml"),
         (["--output", "nowhere/report.md"], 2, "cannot write"),
+        (["--prices", "~nobody-here/p.toml"], 2, "No such file"),
         (["nowhere"], 2, "no such file"),
     ],
 )
@@ -130,3 +131,24 @@ def test_a_long_scan_shows_progress(log):
 def test_demos(cli):
     assert "Verdict: GO" in cli("demo").stdout
     assert cli("demo", "--cache").stdout.count(" ok\n") == 6
+
+
+def test_the_gate_does_not_pass_logs_whose_usage_cannot_be_read(cli, log):
+    log.write_text(log.read_text().replace('"usage"', '"tokens"'))
+    assert "no usage could be read" in cli("report", log, "--fail-over", 5, code=2).stderr
+
+
+def test_a_reader_that_stops_early_does_not_fail_the_gate(log):
+    command = [sys.executable, "-m", "cacheprobe", "report", log, "--fail-over", "100"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_explain_finds_a_real_id_to_redact_and_a_log_beside_its_folder(cli, log, monkeypatch):
+    text = cli("explain", "abc", log.parent, "--redact").stdout
+    assert "ttl_expired" in text
+    assert "/app" not in text
+    PiLog("subagent").turn(write=5).write(log.parent / "abc")
+    monkeypatch.chdir(log.parent)
+    assert "ttl_expired" in cli("explain", "abc").stdout

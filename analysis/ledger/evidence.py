@@ -86,7 +86,9 @@ _EVIDENCE = {
         _span(pl.col("lifetime_s")),
     ),
     "model_switch": pl.coalesce(
-        _went("model", "model"), _seen("model"), pl.lit("the provider changed")
+        _went("model", "model"),
+        _seen("model"),
+        pl.lit("the provider changed, or one of the two requests names no model"),
     ),
     "prefix_change": _seen(*PREFIX_LAYERS),
     "thinking_change": pl.coalesce(_went("thinking level", "thinking"), _seen("thinking")),

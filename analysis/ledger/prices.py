@@ -13,6 +13,8 @@ MTOK = 1_000_000
 WRITTEN_1H = pl.min_horizontal("cache_write_1h_tokens", "cache_write_tokens")
 WRITTEN_SHORT = pl.col("cache_write_tokens") - WRITTEN_1H
 _READ_RATE = pl.col("read_usd_per_mtok")
+# A provider's own total can be far below list prices, and no part may cost more than the whole.
+_DISCOUNT = (pl.col("cost_usd") / pl.col("miss_usd")).fill_nan(1).fill_null(1).clip(upper_bound=1)
 
 
 def usd_sum(column: str, counted: pl.Expr | None = None) -> pl.Expr:
@@ -44,6 +46,7 @@ def with_prices(calls: pl.DataFrame, prices: Mapping[str, Rates]) -> pl.DataFram
         position = pl.select(pl.when(lacks).then(lacks.cum_sum() - 1)).to_series()
         priced = _fill(priced, listed.select(pl.all().gather(position)))
 
+    priced = priced.with_columns(pl.exclude("cost_usd") * _DISCOUNT)
     premium = (pl.col("miss_usd") / MISS - _READ_RATE / MTOK).clip(lower_bound=0)
     wasted = pl.when(IS_MISS).then(pl.col("rebilled_tokens") * premium).otherwise(0.0)
     return calls.hstack(priced).with_columns(wasted_usd=wasted).drop("miss_usd")

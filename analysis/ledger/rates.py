@@ -1,11 +1,11 @@
 """Prices per million tokens: from the user's file, or from genai-prices' offline table."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
@@ -13,6 +13,7 @@ import polars as pl
 
 from cacheprobe.analysis.errors import CacheprobeError
 from cacheprobe.analysis.ledger.providers import LONG_WRITE, family_of
+from cacheprobe.analysis.scan.files import expanded
 from cacheprobe.analysis.schemas import PROMPT
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 _Usd = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 _MODEL = ("provider", "model")
+_RELEASE_DATE = re.compile(r"[-@](\d{8}|\d{4}-\d\d-\d\d)$")
 
 
 class Rates(msgspec.Struct, forbid_unknown_fields=True):
@@ -46,7 +48,7 @@ _UNKNOWN = (None,) * len(RATES)
 def read_price_file(path: str | PathLike[str]) -> dict[str, Rates]:
     example = 'Each table is a model in quotes, such as ["gpt-5.6"], with USD per million tokens.'
     try:
-        tables = tomllib.loads(Path(path).expanduser().read_text("utf-8-sig"))
+        tables = tomllib.loads(expanded(path).read_text("utf-8-sig"))
     except OSError as error:
         raise CacheprobeError(f"{path}: {error.strerror}") from error
     except ValueError as error:
@@ -61,10 +63,17 @@ def read_price_file(path: str | PathLike[str]) -> dict[str, Rates]:
 
 
 def user_rates(calls: pl.DataFrame, prices: Mapping[str, Rates]) -> pl.DataFrame:
-    """A row of rates for each call. A table for `provider/model` outranks one for `model`."""
+    """A row of rates for each call."""
     models = calls.select(_MODEL).unique()
-    found = ((prices.get(f"{p}/{m}") or prices.get(m), m) for p, m in models.iter_rows())
+    found = ((price_for(prices, provider, model), model) for provider, model in models.iter_rows())
     return _spread(calls, models, [rates.completed(m) if rates else _UNKNOWN for rates, m in found])
+
+
+def price_for(prices: Mapping[str, Rates], provider: str | None, model: str | None) -> Rates | None:
+    """The most exact table: `provider/model` before `model`, and with its date before without."""
+    models = (model or "", _RELEASE_DATE.sub("", model or ""))
+    names = (name for each in models for name in (f"{provider}/{each}", each))
+    return next((prices[name] for name in names if name in prices), None)
 
 
 def table_rates(calls: pl.DataFrame) -> pl.DataFrame:

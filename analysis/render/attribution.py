@@ -134,9 +134,10 @@ def _ledger(found: Findings) -> Iterator[Block]:
             ],
             (0, 5),
         )
-        command = f"cacheprobe explain {session(costliest[0].session_id)}"
+        command = f"cacheprobe explain {session(costliest[0].session_id)} [PATH]"
         command += " --redact" if totals.redacted_sessions else ""
-        yield Paragraph(f"See one session's timeline with: {command}", "note")
+        keep = " The demo keeps its logs with --keep PATH." if totals.synthetic_sessions else ""
+        yield Paragraph(f"See one session's timeline with '{command}'.{keep}", "note")
 
 
 def _leads(leads: Leads) -> Iterator[Block]:

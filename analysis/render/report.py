@@ -65,9 +65,16 @@ def report_blocks(found: Findings) -> Iterator[Block]:
 def _answer(found: Findings) -> Iterator[str]:
     totals, what_if = found.overview, found.decision.what_if
     if not totals.requests:
-        yield "No requests to report on. If you set a filter such as --since, widen it."
+        yield "No requests to report on: " + (
+            "these logs show no token usage."
+            if totals.sessions
+            else "the filters leave no session. Try wider ones."
+        )
         return
     bill = "" if totals.cost_usd is None else f" The bill is {usd(totals.cost_usd)}."
+    gap = max(totals.unpriced_tokens, totals.unpriced_rebilled_tokens)
+    unpriced = f" The dollars leave out {tokens(gap)} unpriced tokens." if gap and bill else ""
+    bill += unpriced
     if not totals.misses:
         yield f"Nothing was paid twice in {count(totals.requests, 'request')}.{bill}"
         return
@@ -79,8 +86,8 @@ def _answer(found: Findings) -> Iterator[str]:
         share = (
             f"{usd(totals.wasted_usd)} of {usd(totals.cost_usd)} ({percent(totals.wasted_share)})"
         )
-        yield f"{share} was paid twice: {twice}."
-    if cause.wasted_usd:
+        yield f"{share} was paid twice: {twice}.{unpriced}"
+    if cause.wasted_usd and not totals.unpriced_rebilled_tokens:
         part = f"{usd(cause.wasted_usd)} ({percent(ratio(cause.wasted_usd, totals.wasted_usd))})"
     else:
         part = f"{tokens(cause.rebilled_tokens)} tokens"
@@ -141,7 +148,8 @@ def _caveats(totals: Overview) -> Iterator[str]:
         left_out = (f"{tokens(gap)} tokens of the {name}" for name, gap in gaps.items() if gap)
         yield (
             f"No full price is known for {listed(totals.unpriced_models)}, so the dollars leave "
-            f"out {' and '.join(left_out)}. Give prices with --prices FILE."
+            f"out {' and '.join(left_out)}. Give their input, output and cache_read prices with "
+            "--prices FILE."
         )
     if totals.unpriced_side_tokens:
         yield f"{tokens(totals.unpriced_side_tokens)} tokens of side calls have no known price."

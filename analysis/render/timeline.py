@@ -43,7 +43,7 @@ def timeline_blocks(
         "answer",
     )
     about = {
-        "Session": f"{timeline.session_id} ({timeline.agent})",
+        "Session": f"{timeline.session_id or 'no id'} ({timeline.agent})",
         "Project": timeline.project,
         "File": timeline.file,
     }

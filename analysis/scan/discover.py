@@ -12,6 +12,7 @@ from cacheprobe.analysis.errors import CacheprobeError
 from cacheprobe.analysis.scan.files import (
     LogFile,
     Skipped,
+    expanded,
     file_system,
     is_url,
     printable,
@@ -38,7 +39,7 @@ class Found:
 
 def default_folders(agents: Iterable[str]) -> dict[str, str]:
     """The log folders that exist on this machine, each with its agent."""
-    folders = ((path.expanduser(), name) for name in agents for path in SOURCES[name].folders())
+    folders = ((expanded(path), name) for name in agents for path in SOURCES[name].folders())
     return {str(path): name for path, name in folders if os.path.exists(path)}  # noqa: PTH110
 
 

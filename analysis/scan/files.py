@@ -30,6 +30,11 @@ def is_url(path: str) -> bool:
     return re.match(r"\w\w+://", path) is not None
 
 
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """With ~ as the home folder. Unlike Path.expanduser, it leaves an unknown user as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def printable(path: str) -> str:
     """A file name need not be valid UTF-8, but a table's text must be."""
     return os.fsencode(path).decode(errors="backslashreplace")

@@ -85,8 +85,9 @@ def ledger(requests: pl.DataFrame) -> dict[str, RequestTally]:
         .group_by("cause")
         .agg(REQUEST_TALLY)
         .sort(
-            pl.col("wasted_usd").fill_null(0),
-            "rebilled_tokens",
+            # Dollars cannot rank causes while some misses have no price.
+            "rebilled_tokens" if requests["wasted_usd"].has_nulls() else "wasted_usd",
+            "misses",
             "cause",
             descending=[True, True, False],
         )

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -47,7 +48,8 @@ def load(
             *paths or (), index=not no_index, progress=progress, **given(**options)
         )
     if data.requests.is_empty():
-        tell("notice: no requests are left; a filter may be too narrow")
+        where = "in these logs" if data.sessions.height else "are left by the filters"
+        tell(f"notice: no requests {where}")
     return cacheprobe.redact(data) if redact else data
 
 
@@ -93,4 +95,14 @@ def show(document: "Document", format: "Format | None", output: Path | None) -> 
         console = Console()
         console.print(document, width=min(console.width, 100))
     else:
-        sys.stdout.write(document.render(format))
+        _print(document.render(format))
+
+
+def _print(text: str) -> None:
+    """Exit code 1 is the gate's, so a reader that stops early must not cause it."""
+    try:
+        print(text, end="", flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
+        if not isinstance(error, BrokenPipeError):
+            raise CacheprobeError(f"cannot write the result: {error.strerror}") from error

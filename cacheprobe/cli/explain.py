@@ -1,4 +1,5 @@
 import os
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -25,10 +26,16 @@ def explain(
     """
     import cacheprobe
 
-    names_path = os.path.lexists(session) or ".jsonl" in session or "://" in session
-    if names_path and session != "last" and not paths:
-        paths, session = [session], "last"
-    data = console.load(
-        paths, agent=agent, prices=prices, ttl=ttl, no_index=no_index, redact=redact
-    )
+    if not paths and session != "last":
+        if os.path.lexists(beside := f"{session}.jsonl"):  # an id may name a folder too
+            session = beside
+        if os.path.lexists(session) or ".jsonl" in session or "://" in session:
+            paths, session = [session], "last"
+    data = console.load(paths, agent=agent, prices=prices, ttl=ttl, no_index=no_index)
+    if redact:
+        from cacheprobe.analysis.explain import only_session
+
+        with suppress(cacheprobe.CacheprobeError):  # else it may be a hash from a redacted report
+            data, session = only_session(data, session), "last"
+        data = cacheprobe.redact(data)
     console.show(cacheprobe.explain(data, session), format, output)

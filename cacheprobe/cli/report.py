@@ -55,6 +55,8 @@ def report(
     result = cacheprobe.report(data, by=by, **limits)
     console.show(result, format, output)
     if fail_over is not None:
+        if data.requests.is_empty() and data.sessions["problems"].list.len().sum():
+            raise CacheprobeError("--fail-over cannot judge logs in which no usage could be read")
         _gate(result.to_dict()["overview"], fail_over)
 
 

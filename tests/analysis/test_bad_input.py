@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 
 import pytest
@@ -59,6 +60,7 @@ HARMLESS = {
     ),
     "keys in another order": rewritten(lambda line: dict(reversed(line.items()))),
     "times as text": rewritten(with_iso_times),
+    "times in seconds": re.sub(rb'("timestamp": \d{10})000', rb"\1", CLEAN),
     "a quoted log": CLEAN.replace(SECRET.encode(), json.dumps(CLEAN.decode())[1:-1].encode()),
     "an unknown type": with_line(b'{"type":"new","id":7,"message":"hi","usage":3,"timestamp":[]}'),
     "an unknown role": with_line(b'{"type":"message","message":{"role":"x","usage":"lots"}}'),
@@ -139,6 +141,7 @@ def test_archives_give_the_same_result(tmp_path):
         ("x.jsonl", lambda p: p.write_text(CLEAN.decode(), "utf-16"), "UTF-16", 1),
         ("x.jsonl", lambda p: p.write_text('{"event": 1}\n'), "known agent", 1),
         ("x.jsonl", lambda p: p.touch(), "empty", 1),
+        ("sessions.parquet", lambda p: p.write_text("PAR1"), "cannot be read", 1),
         ("x.jsonl.zst", lambda p: p.write_bytes(zstd.compress(CLEAN)[:-9]), "damaged", 1),
         ("x.jsonl", lambda p: p.symlink_to("/proc/self/mem"), "error", 1),
     ],

@@ -69,6 +69,13 @@ def test_a_subagent_is_found_under_its_parent_or_by_its_own_id(tmp_path, wanted)
     subagent = edited("a", "b", "sub")
     subagent.lines[0]["id"] = "abc-1/agent-7"
     subagent.write(tmp_path), edited("a", "b").write(tmp_path)
+    os.utime(tmp_path / "sub.jsonl", (2e9, 2e9))
     data = cacheprobe.load(tmp_path)
+    assert cacheprobe.explain(data, "last").to_dict()["session_id"] == "abc-1"
     assert cacheprobe.explain(data, wanted).to_dict()["session_id"] == "abc-1/agent-7"
     assert cacheprobe.explain(data, "abc").to_dict()["session_id"] == "abc-1"
+
+
+def test_a_log_that_was_moved_is_not_ambiguous(tmp_path):
+    edited("a", "b").write(tmp_path / "live"), edited("a", "b").write(tmp_path / "archive")
+    assert cacheprobe.explain(cacheprobe.load(tmp_path), "abc").to_dict()["totals"]["misses"] == 1

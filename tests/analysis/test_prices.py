@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import genai_prices
 import pytest
 
-from cacheprobe import CacheprobeError, report
+from cacheprobe import CacheprobeError, export, load, report
 from tests.pi_log import PiLog, numbers, tokens
 
 NO_COST = {"cost": dict.fromkeys(("input", "output", "cacheRead", "cacheWrite", "total"), 0)}
@@ -122,3 +122,33 @@ def test_side_spend_is_apart_and_counts_once_in_a_fork(tmp_path):
     assert totals["side_cost_usd"] == pytest.approx(3 + 0.3 + 1.5)
     assert (totals["requests"], totals["input_tokens"]) == (1, 0)
     assert totals["cost_usd"] == pytest.approx(0.3765)
+
+
+def test_a_users_price_matches_a_dated_id_and_one_that_matches_nothing_warns(tmp_path, caplog):
+    prices = price_file(tmp_path, '["claude-sonnet-4-5"]\ninput = 10\noutput = 0')
+    dated = missed(model="claude-sonnet-4-5-20250929").load(tmp_path, prices=prices)
+    assert (dated.requests["cost_usd"][1], caplog.messages) == (pytest.approx(1.25), [])
+    missed(model="claude-sonnet-4-6").load(tmp_path, prices=prices)
+    assert "prices none of the models in these logs: claude-sonnet-4-6" in caplog.text
+
+
+@pytest.mark.parametrize("parts", [{}, tokens(write=100_000)["cost"]])
+def test_waste_shrinks_with_a_discounted_total(tmp_path, parts):
+    log = missed(usage={"cost": parts | {"total": 0.0375, "totalFromProvider": True}})
+    request = log.load(tmp_path).requests.select("cost_usd", "wasted_usd").row(1)
+    assert request == pytest.approx((0.0375, 0.0345))
+
+
+def test_the_answer_does_not_rank_an_unknown_price_as_zero(tmp_path):
+    PiLog("priced").turn(write=2_000).turn(0, 2_000, after=600).write(tmp_path)
+    missed(model="homegrown", priced=False).write(tmp_path)
+    answer = " ".join(str(report(load(tmp_path))).partition("1. Overview")[0].split())
+    assert "leave out 200.2k unpriced tokens. Largest part: unexplained, 100.0k tokens." in answer
+
+
+@pytest.mark.parametrize("only", [{"model": "haiku"}, {"start": "2026-12-01T09:00:15Z"}])
+def test_filters_apply_to_side_calls_in_an_export_too(tmp_path, only):
+    log = PiLog().turn(write=9_000).add("compaction", usage=tokens(input=100_000))
+    data = log.turn(0, 9_000, model="claude-haiku-4-5").load(tmp_path / "logs", **only)
+    assert export(data, tmp_path / "out").sessions["side_cost_usd"].to_list() == [0]
+    assert data.sessions["side_cost_usd"].to_list() == [0]

@@ -129,3 +129,19 @@ def test_default_folders(home, monkeypatch, env, place):
         monkeypatch.setenv(name, value)
     PiLog().turn(write=9_000).write(home / place)
     assert cacheprobe.load().requests.height == 1
+
+
+@pytest.mark.parametrize("glob", ["./old", "~/old/*.jsonl", "link/web.jsonl", "~/link/"])
+def test_an_excluded_path_may_be_written_any_way(folder, monkeypatch, glob):
+    (folder / "link").symlink_to("old")
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("HOME", str(folder))
+    assert cacheprobe.load(".", exclude=glob, index=False).sessions["session_id"].to_list() == [
+        "app"
+    ]
+
+
+def test_the_project_may_be_this_folder(folder, monkeypatch):
+    PiLog("here", cwd=str(folder)).turn(write=5).write(folder)
+    monkeypatch.chdir(folder)
+    assert cacheprobe.load(".", project=".").sessions["session_id"].to_list() == ["here"]
