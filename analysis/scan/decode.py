@@ -4,19 +4,21 @@ from collections import Counter
 from collections.abc import Iterable
 from hashlib import blake2b
 from itertools import islice
-from operator import attrgetter
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import msgspec
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import asdict, astuple
 
 from cacheprobe.analysis.errors import CacheprobeError
 from cacheprobe.analysis.scan.files import LogFile, Skipped, open_bytes, printable, reason
 from cacheprobe.analysis.schemas import ENTRIES, PROBE_ENTRIES, SESSION_FACTS
 from cacheprobe.analysis.sources import recognise
+from cacheprobe.analysis.sources.rows import Entry, ProbeEntry
 
-_ROWS_AT_ONCE = 20_000
+_ROWS_AT_ONCE = 256  # few enough to be transposed within the processor's cache
+_ROWS_A_FRAME = 10_000  # as Python objects, rows take several times the memory
 _to_json = msgspec.json.Encoder().encode
 
 
@@ -28,20 +30,21 @@ class Decoded(NamedTuple):
 
 
 class _Table:
-    """Rows of many files, turned into columns every so often to bound their memory."""
+    """Rows of many files, kept as columns."""
 
-    def __init__(self, schema: pl.Schema) -> None:
+    def __init__(self, row_type: type[Struct], schema: pl.Schema) -> None:
         self._schema = schema
-        self._rows: list[Any] = []
+        self._columns: dict[str, list[Any]] = {name: [] for name in row_type.__struct_fields__}
         self._frames = [schema.to_frame()]
         self._counts: Counter[str] = Counter()
 
-    def add(self, file: str, rows: Iterable[Any]) -> None:
-        remaining = iter(rows)
+    def add(self, file: str, rows: Iterable[Struct]) -> None:
+        columns, remaining = list(self._columns.values()), map(astuple, rows)
         while some := list(islice(remaining, _ROWS_AT_ONCE)):
-            self._rows += some
+            for column, values in zip(columns, zip(*some, strict=True), strict=True):
+                column += values
             self._counts[file] += len(some)
-            if len(self._rows) >= _ROWS_AT_ONCE:
+            if len(columns[0]) >= _ROWS_A_FRAME:
                 self._flush()
 
     def frame(self, log_ids: dict[str, int]) -> pl.DataFrame:
@@ -54,14 +57,13 @@ class _Table:
         return frame.drop_nulls("log_id") if log_id.has_nulls() else frame
 
     def _flush(self) -> None:
-        rows, self._rows = self._rows, []
-        self._frames.append(_frame(rows, self._schema))
+        self._frames.append(_frame(self._columns, self._schema))
+        for column in self._columns.values():
+            column.clear()
 
 
-def _frame(rows: list[Any], schema: pl.Schema) -> pl.DataFrame:
-    return pl.DataFrame(
-        [_column(name, list(map(attrgetter(name), rows)), dtype) for name, dtype in schema.items()]
-    )
+def _frame(columns: dict[str, list[Any]], schema: pl.Schema) -> pl.DataFrame:
+    return pl.DataFrame([_column(name, columns[name], dtype) for name, dtype in schema.items()])
 
 
 def _column(name: str, values: list[Any], dtype: pl.DataType) -> pl.Series:
@@ -88,7 +90,7 @@ def _log_id(file: str, session_id: str | None) -> int:
 
 
 def decode(files: Iterable[LogFile]) -> Decoded:
-    entries, probes = _Table(ENTRIES), _Table(PROBE_ENTRIES)
+    entries, probes = _Table(Entry, ENTRIES), _Table(ProbeEntry, PROBE_ENTRIES)
     sessions, skipped = [], []
     for file in files:
         name = printable(file.path)
@@ -101,22 +103,21 @@ def decode(files: Iterable[LogFile]) -> Decoded:
             continue
         probes.add(name, log.probes)
         sessions.append(
-            SimpleNamespace(
-                **msgspec.structs.asdict(log.header),
-                log_id=_log_id(name, log.header.session_id),
-                agent=source.name,
-                file=name,
-                label=None,
-                salt_id=None,
-                has_probe=any(probe.kind != "lookup" for probe in log.probes),
-                modified_at=file.modified_ns,
-                size_bytes=file.size,
-                malformed_lines=log.malformed_lines,
-                problems=log.problems,
-                side_calls=log.side_calls,
-            )
+            {
+                **asdict(log.header),
+                "log_id": _log_id(name, log.header.session_id),
+                "agent": source.name,
+                "file": name,
+                "has_probe": any(probe.kind != "lookup" for probe in log.probes),
+                "modified_at": file.modified_ns,
+                "size_bytes": file.size,
+                "malformed_lines": log.malformed_lines,
+                "problems": log.problems,
+                "side_calls": log.side_calls,
+            }
         )
-    log_ids = {session.file: session.log_id for session in sessions}
+    log_ids = {session["file"]: session["log_id"] for session in sessions}
+    columns = {name: [session.get(name) for session in sessions] for name in SESSION_FACTS}
     return Decoded(
-        _frame(sessions, SESSION_FACTS), entries.frame(log_ids), probes.frame(log_ids), skipped
+        _frame(columns, SESSION_FACTS), entries.frame(log_ids), probes.frame(log_ids), skipped
     )

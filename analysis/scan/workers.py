@@ -63,11 +63,12 @@ def _this_machine(batches: int) -> Iterator[Executor]:
     import loky  # unlike multiprocessing, it does not run the caller's script again
 
     helpers = min(loky.cpu_count(), batches // _BATCHES_PER_CORE) - 1
-    with (
-        loky.ProcessPoolExecutor(max(helpers, 1), env={"POLARS_MAX_THREADS": "1"}) as processes,
-        _AllCores(processes, helpers) as executor,
-    ):
-        yield executor
+    processes = loky.ProcessPoolExecutor(max(helpers, 1), env={"POLARS_MAX_THREADS": "1"})
+    try:
+        with _AllCores(processes, helpers) as executor:
+            yield executor
+    finally:
+        processes.shutdown(wait=False)  # they exit while the report is worked out
 
 
 class _AllCores(ThreadPoolExecutor):

@@ -44,3 +44,5 @@ def main() -> None:
     except CacheprobeError as error:
         tell(f"error: {error}", *getattr(error, "__notes__", ()))
         sys.exit(2)
+    finally:
+        gc.freeze()  # spares a last search for cycles, just before all is freed anyway

@@ -236,7 +236,7 @@ def test_logs_read_beside_their_redacted_export(logs, tmp_path, cli):
 
 
 def test_the_reports_hint_finds_the_session(logs, cli):
-    hint = re.search(r"cacheprobe explain (\w+) \[PATH\] --redact", cli("report", logs, "--redact").stdout)
+    hint = re.search(r"explain\s(\w+)\s\[PATH\]\s--redact", cli("report", logs, "--redact").stdout)
     assert hint[1] in cli("explain", hint[1], logs, "--redact").stdout
 
 
