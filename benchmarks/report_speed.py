@@ -20,7 +20,7 @@ from typing import NamedTuple
 import psutil
 from synthetic_logs import SHAPES, write_logs
 
-PEERS = Path(__file__).resolve().parent.parent / ".tools/peers"
+PEERS = Path(__file__).resolve().parent.parent / ".venv/peers"
 PEER_PACKAGES = {
     "ccusage": "@ccusage/ccusage-linux-x64@20.0.24",
     "tokscale": "@tokscale/cli-linux-x64-gnu@4.17.0",
